@@ -40,6 +40,9 @@ class VectorKernels final : public Kernels {
   void dequantize(View out, View records) override;
 
   // fp8.cpp
+  // As in Kernels, whose own would be compiled here with wide instructions, for the linker to share.
+  DType fp8_type(DType wanted) const override { return wanted; }
+  bool multiplies_fp8(const Matmul& /*product*/) const override { return false; }
   void to_fp8(const Fp8Cast& cast) override;
   void from_fp8(View out, View codes, View scale) override;
 
