@@ -20,32 +20,34 @@ constexpr int64_t default_steps = 5;
 class RandomTokens final : public Dataset {
  public:
   RandomTokens(uint64_t seed, int64_t vocab, int64_t seq_len, Task task)
-      : seed_(seed), vocab_(vocab), seq_len_(seq_len), examples_(sequences_a_row(task)) {}
+      : seed_(seed), vocab_(vocab), seq_len_(seq_len), task_(task) {}
 
   int64_t token_count() const override { return INT64_MAX; }
   int64_t row_count() const override { return INT64_MAX / seq_len_; }
   uint64_t fingerprint() const override { return seed_; }
-  void read_row(int64_t number, TokenId* tokens, uint8_t* opens_document) const override {
-    for (int64_t i = 0; i <= seq_len_; ++i) {
-      tokens[i] = static_cast<TokenId>(random_bits(seed_, number * seq_len_ + i) % vocab_);
-      opens_document[i] = 0;
-    }
-  }
-  std::vector<Example> read_examples(int64_t number) const override {
-    std::vector<Example> examples(examples_,
-                                  {std::vector<TokenId>(seq_len_ + 1), std::vector<uint8_t>(seq_len_ + 1)});
-    for (int64_t i = 0; i < examples_; ++i) {
-      read_row(number * examples_ + i, examples[i].ids.data(), examples[i].is_target.data());
-      std::fill(examples[i].is_target.begin() + 1, examples[i].is_target.end(), 1);
+  DataRow read_row(int64_t number) const override {
+    if (task_ == Task::pretrain) return text_at(number);
+    const int64_t count = sequences_a_row(task_);
+    ExampleRow examples;
+    for (int64_t i = 0; i < count; ++i) {
+      examples.push_back({text_at(number * count + i).tokens, std::vector<uint8_t>(seq_len_ + 1, 1)});
+      examples.back().is_target[0] = 0;
     }
     return examples;
   }
 
  private:
+  TextRow text_at(int64_t number) const {
+    TextRow text(seq_len_);
+    for (int64_t i = 0; i <= seq_len_; ++i)
+      text.tokens[i] = static_cast<TokenId>(random_bits(seed_, number * seq_len_ + i) % vocab_);
+    return text;
+  }
+
   uint64_t seed_;
   int64_t vocab_;
   int64_t seq_len_;
-  int64_t examples_;  // In a row.
+  Task task_;
 };
 
 // A run file's `steps` is the length of its run, not of a benchmark.

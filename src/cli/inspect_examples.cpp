@@ -82,7 +82,7 @@ void describe_examples(Report& report, const Dataset& data, std::span<const int6
   Json token_ids = Json::array();
   Json is_target = Json::array();
   for (const int64_t row : rows) {
-    const std::vector<Example> examples = data.read_examples(row);
+    const auto examples = std::get<ExampleRow>(data.read_row(row));
     for (size_t i = 0; i < examples.size(); ++i) {
       const char* role = task != Task::dpo ? "" : (i == 0 ? "chosen: " : "rejected: ");
       samples.push_back(role + marked(examples[i], speller));

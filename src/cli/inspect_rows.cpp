@@ -88,12 +88,10 @@ void describe_rows(Report& report, const Setup& setup, const Tokenizer* tokenize
   if (setup.settings.task != Task::pretrain)
     return describe_examples(report, set, numbers, setup.settings.task, *tokenizer);
 
-  std::vector<TokenId> tokens(setup.seq_len() + 1);
-  std::vector<uint8_t> opens_document(tokens.size());
   std::vector<std::string> samples;
   Json token_ids = Json::array();
   for (const int64_t number : numbers) {
-    set.read_row(number, tokens.data(), opens_document.data());
+    const auto [tokens, opens_document] = std::get<TextRow>(set.read_row(number));
     Microbatch batch;
     masks.add_row(batch, 0, tokens, opens_document);
     samples.push_back(marked_row(tokens, batch.targets, tokenizer));

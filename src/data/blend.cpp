@@ -50,14 +50,9 @@ class Blend final : public Dataset {
     return lines;
   }
 
-  void read_row(int64_t number, TokenId* tokens, uint8_t* opens_document) const override {
+  DataRow read_row(int64_t number) const override {
     const auto [source, row] = schedule_.at(number);
-    parts_[source].rows->read_row(row, tokens, opens_document);
-  }
-
-  std::vector<Example> read_examples(int64_t number) const override {
-    const auto [source, row] = schedule_.at(number);
-    return parts_[source].rows->read_examples(row);
+    return parts_[source].rows->read_row(row);
   }
 
  private:

@@ -1,10 +1,11 @@
-// Pretraining data: a pure function from a row's global number to its tokens.
+// A run's data: a pure function from a row's global number to its tokens.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "base/files.h"
@@ -49,7 +50,22 @@ struct DataRequest {
   const ChatFormat* chat = nullptr;  // Records of plain prompts and completions need none.
 };
 
-// Rows of seq_len + 1 tokens, cut from documents. Safe to share among threads.
+// A row of pretraining: seq_len + 1 tokens, cut from documents.
+struct TextRow {
+  explicit TextRow(int64_t seq_len) : tokens(seq_len + 1), opens_document(seq_len + 1) {}
+
+  std::vector<TokenId> tokens;
+  std::vector<uint8_t> opens_document;  // 1 for each token that is the first of a document.
+};
+
+// A row of fine-tuning. Its examples have at most seq_len inputs together. For `dpo` they are the chosen and
+// the rejected one, with at most seq_len each.
+using ExampleRow = std::vector<Example>;
+
+// The task decides which.
+using DataRow = std::variant<TextRow, ExampleRow>;
+
+// Safe to share among threads.
 class Dataset {
  public:
   virtual ~Dataset() = default;
@@ -65,11 +81,7 @@ class Dataset {
   virtual uint64_t shuffle_key() const { return 0; }
 
   // The row that the run visits as its `number`-th, from 0 and through any number of epochs.
-  // opens_document[i] is 1 where tokens[i] is the first of a document. Both have seq_len + 1 entries.
-  virtual void read_row(int64_t number, TokenId* tokens, uint8_t* opens_document) const = 0;
-  // The same for fine-tuning: the row's examples, which have at most seq_len inputs together. For `dpo` they
-  // are the chosen and the rejected one, with at most seq_len each. Empty for pretraining data.
-  virtual std::vector<Example> read_examples(int64_t /*number*/) const { return {}; }
+  virtual DataRow read_row(int64_t number) const = 0;
 };
 
 struct Datasets {

@@ -52,15 +52,11 @@ class ExampleRows final : public Dataset {
                         100 * static_cast<double>(inputs_) / static_cast<double>(row_count() * seq_len_))};
   }
 
-  void read_row(int64_t /*number*/, TokenId* /*tokens*/, uint8_t* /*opens_document*/) const override {
-    check_failed("rows of examples are read by read_examples", __FILE__, __LINE__);
-  }
-
-  std::vector<Example> read_examples(int64_t number) const override {
+  DataRow read_row(int64_t number) const override {
     YOKE_CHECK(number >= 0);
     int64_t row = number % row_count();
     if (order_ == Order::shuffled) row = permuted(row, row_count(), random_bits(key_, number / row_count()));
-    std::vector<Example> examples;
+    ExampleRow examples;
     if (!packing_) {
       range_.list->append_to(examples, range_.first + row);
       return examples;

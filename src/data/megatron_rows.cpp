@@ -163,7 +163,7 @@ class MegatronRows final : public Dataset {
     return lines;
   }
 
-  void read_row(int64_t number, TokenId* tokens, uint8_t* opens_document) const override {
+  DataRow read_row(int64_t number) const override {
     const int64_t item = loader_.item_of(number);
     const auto [source, sample] = set_.mixing == Mixing::none
                                       ? BlendItem{0, static_cast<uint32_t>(item)}
@@ -171,13 +171,15 @@ class MegatronRows final : public Dataset {
     const MegatronPart& part = set_.parts[source];
     // A source that the blend overruns starts again.
     SampleStart at = index_.at<SampleStart>(layout_.starts[source], sample % part.plan.samples);
+    TextRow text(seq_len_);
     for (int64_t done = 0; done <= seq_len_; at = {at.place + 1, 0}) {
       const int64_t document = part.first_document + index_.at<uint32_t>(layout_.documents[source], at.place);
       const int64_t first = part.stream->start_of(document) + at.offset;
       const int64_t taken = std::min(seq_len_ + 1 - done, part.stream->start_of(document + 1) - first);
-      part.stream->read(first, taken, tokens + done, opens_document + done);
+      part.stream->read(first, taken, &text.tokens[done], &text.opens_document[done]);
       done += taken;
     }
+    return text;
   }
 
  private:

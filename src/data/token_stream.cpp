@@ -98,14 +98,6 @@ void TokenStream::read(int64_t first, int64_t count, TokenId* tokens, uint8_t* o
   }
 }
 
-std::vector<Source> find_sources(const std::vector<SourceName>& names, const DataRequest& request) {
-  std::vector<Source> sources;
-  sources.reserve(names.size());
-  for (const SourceName& name : names)
-    sources.push_back(find_source(name.path, {request.cache, request.run_folder}));
-  return sources;
-}
-
 std::shared_ptr<const TokenStream> open_joined(const std::vector<Source>& sources,
                                                const DataRequest& request) {
   return std::make_shared<const TokenStream>(sources, request, scan_budget_for(sources, request));

@@ -36,7 +36,6 @@ class TokenStream final : public DocumentStream {
   uint64_t fingerprint_ = 0;
 };
 
-std::vector<Source> find_sources(const std::vector<SourceName>& names, const DataRequest& request);
 // One stream of all the sources.
 std::shared_ptr<const TokenStream> open_joined(const std::vector<Source>& sources,
                                                const DataRequest& request);

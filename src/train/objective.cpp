@@ -50,26 +50,23 @@ Objective::OwnRows Objective::read(const Dataset& data, int64_t first, int64_t r
     Microbatch& batch = own.microbatches.emplace_back();
     const RowRange range = split_.microbatch(rows, index);
     for (int64_t row = range.begin; row < range.end; ++row) {
-      own.counts.push_back(task_ == Task::pretrain ? add_text(batch, row, data, first + row)
-                                                   : add_examples(batch, row, data, first + row));
+      const auto add = [&](const auto& content) { return add_row(batch, row, content); };
+      own.counts.push_back(std::visit(add, data.read_row(first + row)));
     }
   }
   return own;
 }
 
-RowCount Objective::add_text(Microbatch& batch, int64_t row, const Dataset& data, int64_t number) const {
-  std::vector<TokenId> tokens(seq_len_ + 1);
-  std::vector<uint8_t> opens_document(seq_len_ + 1);
-  data.read_row(number, tokens.data(), opens_document.data());
-  return {static_cast<int32_t>(seq_len_), masks_.add_row(batch, row, tokens, opens_document)};
+RowCount Objective::add_row(Microbatch& batch, int64_t row, const TextRow& text) const {
+  return {static_cast<int32_t>(seq_len_), masks_.add_row(batch, row, text.tokens, text.opens_document)};
 }
 
 // A row's places begin where they would if all the rows before it were full, so no rank needs another's
 // lengths.
-RowCount Objective::add_examples(Microbatch& batch, int64_t row, const Dataset& data, int64_t number) const {
+RowCount Objective::add_row(Microbatch& batch, int64_t row, const ExampleRow& examples) const {
   const int64_t room = sequences_a_row(task_) * seq_len_;
   RowCount count;
-  for (const Example& example : data.read_examples(number)) {
+  for (const Example& example : examples) {
     batch.add_example(example.ids, example.is_target, row * room + count.tokens,
                       count.tokens == 0 || task_ == Task::dpo);
     count.tokens += static_cast<int32_t>(example.ids.size() - 1);

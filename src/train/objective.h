@@ -53,8 +53,8 @@ class Objective {
   Evaluation evaluate(Executor& executor, const Dataset& data, int64_t first, int64_t rows) const;
 
  private:
-  RowCount add_text(Microbatch& batch, int64_t row, const Dataset& data, int64_t number) const;
-  RowCount add_examples(Microbatch& batch, int64_t row, const Dataset& data, int64_t number) const;
+  RowCount add_row(Microbatch& batch, int64_t row, const TextRow& text) const;
+  RowCount add_row(Microbatch& batch, int64_t row, const ExampleRow& examples) const;
   std::vector<RowCount> counts_of_all_rows(const OwnRows& own) const;
   void weigh_groups(OwnRows& own, std::span<const RowCount> counts) const;
 

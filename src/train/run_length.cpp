@@ -67,8 +67,8 @@ int64_t rows_that_hold(int64_t tokens, const Dataset& data, const Settings& sett
     return ceil_div(tokens, std::max<int64_t>(data.token_count() / data.row_count(), 1));
   int64_t rows = 0;
   for (; tokens > 0; ++rows) {
-    for (const Example& example : data.read_examples(row_number(settings.data.skip, position.rows + rows)))
-      tokens -= std::ssize(example.ids) - 1;
+    const DataRow row = data.read_row(row_number(settings.data.skip, position.rows + rows));
+    for (const Example& example : std::get<ExampleRow>(row)) tokens -= std::ssize(example.ids) - 1;
   }
   return rows;
 }

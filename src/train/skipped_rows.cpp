@@ -26,13 +26,7 @@ class WithoutRows final : public Dataset {
     return all_->describe(row_number(skip_, rows - 1) + 1);
   }
 
-  void read_row(int64_t number, TokenId* tokens, uint8_t* opens_document) const override {
-    all_->read_row(row_number(skip_, number), tokens, opens_document);
-  }
-
-  std::vector<Example> read_examples(int64_t number) const override {
-    return all_->read_examples(row_number(skip_, number));
-  }
+  DataRow read_row(int64_t number) const override { return all_->read_row(row_number(skip_, number)); }
 
  private:
   std::unique_ptr<Dataset> all_;

@@ -39,9 +39,8 @@ Texts DataTest::documents_of(const Path& input, int threads) {
 }
 
 std::string DataTest::row(const Dataset& dataset, int64_t number) const {
-  std::vector<TokenId> tokens(request_.seq_len + 1);
-  std::vector<uint8_t> opens(tokens.size(), 9);
-  dataset.read_row(number, tokens.data(), opens.data());
+  const auto [tokens, opens] = std::get<TextRow>(dataset.read_row(number));
+  EXPECT_EQ(std::ssize(tokens), request_.seq_len + 1);
   std::string text;
   for (size_t i = 0; i < tokens.size(); ++i) text += (opens[i] == 0 ? "" : "|") + spell({tokens[i]});
   return text;

@@ -72,7 +72,8 @@ Texts rows_of(const Dataset& dataset, int64_t epoch = 0) {
   Texts rows;
   for (int64_t row = 0; row < dataset.row_count(); ++row) {
     Texts examples;
-    for (const Example& example : dataset.read_examples(epoch * dataset.row_count() + row)) {
+    const auto read = std::get<ExampleRow>(dataset.read_row(epoch * dataset.row_count() + row));
+    for (const Example& example : read) {
       examples.push_back(marked(example));
     }
     rows.push_back(join(examples, " | "));
@@ -356,7 +357,8 @@ TEST_F(Examples, ShuffledRowsVisitEachExampleOnceAnEpoch) {
     const auto rows = open_train();
     Texts seen;
     for (int64_t row = rows->row_count(); row < 2 * rows->row_count(); ++row) {
-      for (const Example& example : rows->read_examples(row)) seen.push_back(marked(example));
+      const auto examples = std::get<ExampleRow>(rows->read_row(row));
+      for (const Example& example : examples) seen.push_back(marked(example));
     }
     EXPECT_THAT(seen, testing::UnorderedElementsAreArray(all));
     EXPECT_NE(rows_of(*rows), rows_of(*rows, 1));

@@ -68,13 +68,14 @@ class Tokens final : public Dataset {
   int64_t token_count() const override { return 1000 * row_length; }
   int64_t row_count() const override { return 1000; }
   uint64_t fingerprint() const override { return 0; }
-  void read_row(int64_t number, TokenId* tokens, uint8_t* opens_document) const override {
+  DataRow read_row(int64_t number) const override {
+    TextRow text(row_length);
     const bool blank = number == blank_row || number == blank_row + 1;
     for (int64_t i = 0; i <= row_length; ++i) {
       const bool padded = blank || i > row_length - number * 3 % 8;
-      tokens[i] = padded ? pad_id : static_cast<TokenId>(random_bits(number, i) % 13);
-      opens_document[i] = 0;
+      text.tokens[i] = padded ? pad_id : static_cast<TokenId>(random_bits(number, i) % 13);
     }
+    return text;
   }
 };
 
