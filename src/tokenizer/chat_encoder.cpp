@@ -28,9 +28,15 @@ ChatEncoder::ChatEncoder(const Tokenizer& tokenizer, const std::map<std::string,
 }
 
 std::optional<std::pair<size_t, TokenId>> ChatEncoder::unseen_at(std::string_view text) const {
-  auto token = unseen_.upper_bound(text);
-  if (token == unseen_.begin() || !text.starts_with((--token)->first)) return std::nullopt;
-  return std::pair(token->first.size(), token->second);
+  // The longest token that the text starts with is the last one not after it, or else starts both of them.
+  while (!text.empty()) {
+    auto token = unseen_.upper_bound(text);
+    if (token == unseen_.begin()) break;
+    const auto& [name, id] = *--token;
+    if (text.starts_with(name)) return std::pair(name.size(), id);
+    text = text.substr(0, std::ranges::mismatch(text, name).in1 - text.begin());
+  }
+  return std::nullopt;
 }
 
 void ChatEncoder::append_plain(std::string_view text, Tokenizer::Piece piece,

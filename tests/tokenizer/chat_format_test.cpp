@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "tokenizer/chat_encoder.h"
 #include "tokenizer/small_tokenizer.h"
 
 namespace yoke {
@@ -188,6 +189,17 @@ TEST_F(ChatFormatTest, ChatmlEndsRepliesWithTheEndOfTextWhereItMust) {
   EXPECT_EQ(again->fingerprint(), tokenizer->fingerprint());
   EXPECT_EQ(open_chat_format(*again)->fingerprint(), format->fingerprint());
   EXPECT_EQ(open_chat_format(*again)->encode(chat), format->encode(chat));
+}
+
+TEST(ChatEncoder, FindsASpecialTokenThatAnotherBeginsWith) {
+  // One more piece, "<s>2", of the control kind.
+  const std::string piece = "\x0a\x08\x0a\x04<s>2\x18\x03";
+  const TempDir dir;
+  const auto tokenizer =
+      load_tokenizer(dir.write("tokenizer.model", small_sentencepiece_model("bpe") + piece));
+  const ChatEncoder encoder(*tokenizer, tokenizer->files(), SideFiles());
+  EXPECT_EQ(encoder.id_of("<s>2"), tokenizer->vocab_size() - 1);
+  EXPECT_EQ(encoder.encode("<s>a").at(0), encoder.id_of("<s>").value());
 }
 
 }  // namespace
