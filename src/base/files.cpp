@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/staged_file.h"
 
 namespace yoke {
 namespace {
@@ -191,17 +192,9 @@ std::string read_file(const Path& path) {
 }
 
 void write_file_atomically(const Path& path, std::string_view content) {
-  const Path partial = partial_path(path);
-  try {
-    File file = File::create(partial);
-    file.write(content);
-    file.sync();
-    rename_durably(partial, path);
-  } catch (const Error&) {
-    std::error_code ignored;
-    fs::remove(partial, ignored);
-    throw;
-  }
+  StagedFile staged(path);
+  staged.file().write(content);
+  staged.commit();
 }
 
 void rename_durably(const Path& from, const Path& to) {

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "base/log.h"
 
 namespace yoke {
 
@@ -22,6 +23,12 @@ File open_to_update(const Path& path) {
   File file = File::append(path);
   YOKE_CHECK(fcntl(file.descriptor(), F_SETFL, 0) == 0);  // O_APPEND would overrule every offset.
   return file;
+}
+
+FileLock lock_or_wait(const Path& path, std::string_view doing) {
+  if (std::optional<FileLock> lock = FileLock::try_take(path)) return std::move(*lock);
+  log_info("Waiting for another process that is {}", doing);
+  return FileLock::wait_for(path);
 }
 
 std::string unique_mark() {

@@ -37,8 +37,7 @@ void warn_of_split_tensor_groups(const Job& job, const Layout& layout, std::span
     if (host == last_host) continue;
     log_warning(
         "parallel.tensor = {} joins ranks on {} and {}, and the network will slow every block. Give each "
-        "node a "
-        "multiple of {} ranks, or lower it.",
+        "node a multiple of {} ranks, or lower it.",
         layout.tensor, host, last_host, layout.tensor);
     return;
   }

@@ -26,8 +26,7 @@ const nccl::Module& load_library(const std::string& kind) {
       amd ? "several cards need RCCL, so install ROCm's rccl-dev or name its folder in RCCL_PATH, and run "
             "scripts/build_hip_module.sh"
           : "several cards need NCCL, so install NVIDIA's libnccl-dev or conda-forge's nccl, or name its "
-            "folder "
-            "in NCCL_HOME, and run `cmake -B build && make`");
+            "folder in NCCL_HOME, and run `cmake -B build && make`");
 }
 
 nccl::Host host_of(const Ranks& ranks, GpuDevice& device) {

@@ -1,7 +1,6 @@
 #include "data/chunk.h"
 
 #include <simdjson.h>
-#include <utf8proc.h>
 
 #include <algorithm>
 
@@ -9,6 +8,7 @@
 #include "base/text.h"
 #include "data/byte_stream.h"
 #include "data/example_keys.h"
+#include "tokenizer/unicode.h"
 
 namespace yoke {
 namespace {
@@ -61,15 +61,8 @@ std::string with_single_quotes(std::string_view text) {
 
 std::optional<size_t> find_bad_utf8(std::string_view text) {
   if (simdjson::validate_utf8(text.data(), text.size())) return std::nullopt;
-  const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
-  for (size_t at = 0; at < text.size();) {
-    int32_t character = 0;
-    const auto size =
-        utf8proc_iterate(bytes + at, static_cast<utf8proc_ssize_t>(text.size() - at), &character);
-    if (size < 0) return at;
-    at += size;
-  }
-  return std::nullopt;
+  const size_t valid = valid_utf8_size(text);
+  return valid < text.size() ? std::optional(valid) : std::nullopt;
 }
 
 Fault utf8_fault(char byte) {

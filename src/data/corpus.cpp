@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
+#include "base/words.h"
 #include "data/chunk_encoder.h"
 #include "data/chunk_reader.h"
 #include "data/ordered_work.h"
@@ -108,8 +109,8 @@ void CorpusSummary::add(const CorpusSummary& next) {
 std::string CorpusSummary::describe() const {
   std::vector<std::string> left_out;
   if (skipped > 0) left_out.push_back(fmt::format("{} blank or empty", skipped));
-  if (bad > 0) left_out.push_back(fmt::format("{} bad record{}", bad, bad == 1 ? "" : "s"));
-  return fmt::format("{} document{}, {} tokens from {} in {}{}", documents, documents == 1 ? "" : "s",
+  if (bad > 0) left_out.push_back(counted(bad, "bad record"));
+  return fmt::format("{}, {} tokens from {} in {}{}", counted(documents, "document"),
                      format_count(static_cast<double>(tokens)), format_bytes(bytes), format_duration(seconds),
                      left_out.empty() ? "" : "; skipped " + join(left_out, " and "));
 }

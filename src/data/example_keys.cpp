@@ -1,8 +1,9 @@
 #include "data/example_keys.h"
 
 #include <algorithm>
-#include <cctype>
 #include <iterator>
+
+#include "base/words.h"
 
 namespace yoke {
 namespace {
@@ -14,12 +15,6 @@ constexpr std::string_view other_keys[] = {"prompt",   "instruction", "input", "
 
 }  // namespace
 
-std::string in_lower_case(std::string_view name) {
-  std::string lower(name);
-  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
-  return lower;
-}
-
 bool marks_examples(std::string_view key) {
   return std::ranges::find(marking_keys, in_lower_case(key)) != std::end(marking_keys);
 }
@@ -29,7 +24,9 @@ bool is_example_key(std::string_view key) {
 }
 
 std::string_view task_for_keys(const std::vector<std::string>& keys) {
-  const auto has = [&](std::string_view key) { return std::ranges::find(keys, key) != keys.end(); };
+  const auto has = [&](std::string_view key) {
+    return std::ranges::find(keys, key, in_lower_case) != keys.end();
+  };
   if (has("chosen") && has("rejected")) return "dpo";
   const bool is_example = has("messages") || has("conversations") || (has("prompt") && has("completion")) ||
                           (has("instruction") && has("output"));

@@ -1,4 +1,5 @@
-// The keys by which the records of fine-tuning are recognised.
+// The keys by which the records of fine-tuning are recognised, in any case: spreadsheets' headers are often
+// in capitals.
 #pragma once
 
 #include <string>
@@ -6,9 +7,6 @@
 #include <vector>
 
 namespace yoke {
-
-// Keys and roles are compared in this form: spreadsheets' headers are often in capitals.
-std::string in_lower_case(std::string_view name);
 
 // Whether any form reads it. Other keys and columns are passed over.
 bool is_example_key(std::string_view key);

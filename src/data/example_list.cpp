@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "base/words.h"
 #include "data/example_encoder.h"
 #include "data/token_cache.h"
 
@@ -30,8 +31,7 @@ ExampleList::ExampleList(const std::string& name, std::span<const Source> source
     if (text.largest.id >= vocab_size_) {
       refuse(
           "{}: an example has the id {}, outside the model's vocabulary of {}. Use the model's own "
-          "tokenizer, "
-          "or give the model a vocab_size that covers the tokenizer's.",
+          "tokenizer, or give the model a vocab_size that covers the tokenizer's.",
           source.texts.at(text.largest.file).path, text.largest.id, vocab_size_);
     }
     misfits.add(text.misfits);
@@ -50,7 +50,7 @@ ExampleList::ExampleList(const std::string& name, std::span<const Source> source
 }
 
 std::string ExampleList::counted(int64_t count) const {
-  return fmt::format("{} {}{}", count, sequences_each_ == 2 ? "pair" : "example", count == 1 ? "" : "s");
+  return yoke::counted(count, sequences_each_ == 2 ? "pair" : "example");
 }
 
 void ExampleList::report(const std::string& name, const Misfits& misfits) const {

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "base/words.h"
 #include "data/blend.h"
 #include "data/example_list.h"
 #include "data/packing.h"
@@ -47,8 +48,7 @@ class ExampleRows final : public Dataset {
   std::vector<std::string> describe(int64_t /*rows*/) const override {
     const std::string examples = fmt::format("{}: {}", range_.name, range_.list->counted(range_.count));
     if (!packing_) return {examples + ", one to a row"};
-    return {fmt::format("{}, packed into {} row{}, {:.1f}% full", examples, row_count(),
-                        row_count() == 1 ? "" : "s",
+    return {fmt::format("{}, packed into {}, {:.1f}% full", examples, counted(row_count(), "row"),
                         100 * static_cast<double>(inputs_) / static_cast<double>(row_count() * seq_len_))};
   }
 

@@ -1,16 +1,16 @@
 #include "data/index_file.h"
 
-#include <unistd.h>
-
-#include <cerrno>
-
 #include "base/error.h"
+#include "base/file_kinds.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/random.h"
+#include "base/shared_files.h"
+#include "base/staged_file.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
+#include "data/cache_lock.h"
 
 namespace yoke {
 namespace {
@@ -18,29 +18,13 @@ namespace {
 constexpr int64_t block_bytes = 64 << 10;
 constexpr int64_t blocks_checked_at_once = 4096;  // The others are checked when they are first read.
 
-FileLock lock_for(const Path& path, const std::string& what) {
-  const Path cache = path.parent_path();
-  std::error_code error;
-  fs::create_directories(cache, error);
-  if (error || access(cache.c_str(), W_OK) != 0) {
-    refuse(
-        "{}: cannot keep {} here: {}. Set data.cache to a folder that you may write, or run `yoke prepare` "
-        "with the same settings where you may.",
-        cache, what, error ? error.message() : system_message(errno));
-  }
-  const Path lock_path = path.string() + ".lock";
-  if (std::optional<FileLock> lock = FileLock::try_take(lock_path)) return std::move(*lock);
-  log_info("Waiting for another process that is building {}", what);
-  return FileLock::wait_for(lock_path);
-}
-
 }  // namespace
 
 IndexFile::IndexFile(Path path, int64_t bytes, const std::string& what, FunctionRef<void(File&)> fill)
     : path_(std::move(path)), bytes_(bytes) {
   // The file appears whole, so a hit needs no lock and works in a cache that is read-only.
   if (try_open()) return;
-  const FileLock lock = lock_for(path_, what);
+  const FileLock lock = lock_or_wait(lock_file_of(path_, what), "building " + what);
   if (try_open()) return;
   if (fs::exists(path_)) log_warning("{} was damaged, so it is built again.", path_);
   // A file stays until the new one replaces it: another process may be about to open it.
@@ -55,7 +39,7 @@ IndexFile::IndexFile(Path path, int64_t bytes, const std::string& what, Function
 }
 
 bool IndexFile::try_open() {
-  if (std::error_code ignored; !fs::is_regular_file(path_, ignored)) return false;
+  if (!is_file(path_)) return false;
   // This throws for a file that cannot be mapped or is not ours to read, which is no damaged one.
   file_.emplace(path_);
   const int64_t blocks = ceil_div(bytes_, block_bytes);
@@ -69,27 +53,20 @@ bool IndexFile::try_open() {
 }
 
 void IndexFile::build(FunctionRef<void(File&)> fill) const {
-  const Path partial = partial_path(path_);
-  try {
-    File file = File::create(partial);
-    fill(file);
-    file.truncate(bytes_);
-    const File written = File::open(partial);
-    std::vector<uint64_t> checksums;
-    std::string content;
-    for (int64_t offset = 0; offset < bytes_; offset += block_bytes) {
-      content.resize(std::min(block_bytes, bytes_ - offset));
-      written.read_at(offset, content.data(), std::ssize(content));
-      checksums.push_back(checksum_of(offset / block_bytes, content));
-    }
-    file.write_at(bytes_, checksums.data(), 8 * std::ssize(checksums));
-    file.sync();
-    rename_durably(partial, path_);
-  } catch (...) {
-    std::error_code ignored;
-    fs::remove(partial, ignored);
-    throw;
+  StagedFile staged(path_);
+  File& file = staged.file();
+  fill(file);
+  file.truncate(bytes_);
+  const File written = File::open(file.path());
+  std::vector<uint64_t> checksums;
+  std::string content;
+  for (int64_t offset = 0; offset < bytes_; offset += block_bytes) {
+    content.resize(std::min(block_bytes, bytes_ - offset));
+    written.read_at(offset, content.data(), std::ssize(content));
+    checksums.push_back(checksum_of(offset / block_bytes, content));
   }
+  file.write_at(bytes_, checksums.data(), 8 * std::ssize(checksums));
+  staged.commit();
 }
 
 // A block is sound only in its own place, and under its own name.

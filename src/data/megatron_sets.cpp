@@ -230,8 +230,7 @@ void check_megatron_settings(const DataRequest& request) {
   if (held_out && !request.train.empty()) {
     refuse(
         "megatron.split takes the validation and test sets from data.train, so data.valid and data.test "
-        "would "
-        "go unused. Set it or them, not both.");
+        "would go unused. Set it or them, not both.");
   }
 }
 

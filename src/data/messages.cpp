@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "data/example_keys.h"
+#include "base/words.h"
 
 namespace yoke {
 namespace {

@@ -1,6 +1,7 @@
 // CSV and TSV, quoted as RFC 4180 says, and as spreadsheets save them.
 #include <algorithm>
 
+#include "base/words.h"
 #include "data/example_keys.h"
 #include "data/framer.h"
 
@@ -127,8 +128,8 @@ class TableFramer final : public Framer {
     size_t count = row_.cells.size();
     while (count > header_.size() && row_.cells[count - 1].text.empty()) --count;
     if (count < named_ || count > header_.size()) {
-      return bad(
-          fmt::format("the row has {} cell{}, and the header {}", count, count == 1 ? "" : "s", named_));
+      return bad(fmt::format("the row has {}, and the header {}",
+                             counted(static_cast<int64_t>(count), "cell"), named_));
     }
     if (task_ != Task::pretrain) return {.at = at, .cells = named_cells()};
     const Cell& cell = row_.cells[column_];

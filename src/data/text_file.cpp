@@ -1,10 +1,11 @@
 #include "data/text_file.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include "base/error.h"
+#include "base/file_kinds.h"
 #include "base/log.h"
+#include "base/words.h"
 #include "data/byte_stream.h"
 
 namespace yoke {
@@ -28,11 +29,7 @@ bool is_one_of(const Path& word, std::string_view words) {
   return !word.empty() && fmt::format(" {} ", words).find(fmt::format(" {} ", word)) != std::string::npos;
 }
 
-Path lower_case_name(const Path& path) {
-  std::string name = path.filename();
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-  return name;
-}
+Path lower_case_name(const Path& path) { return in_lower_case(path.filename().native()); }
 
 Compression compression_of(const Path& path) {
   const Path extension = lower_case_name(path).extension();
@@ -105,9 +102,7 @@ TextFile describe_text(const Path& path) {
   }
   TextFile text{path, format_of(extension), File::open(path).size()};
   std::string bytes = first_bytes(text);
-  if (bytes.starts_with("version https://git-lfs")) {
-    refuse("{}: this is a Git LFS pointer, not the data. Run `git lfs pull` in its repository.", path);
-  }
+  refuse_if_lfs_pointer(path, bytes, "the data");
   // In a name such as a.parquet.gzip, the codec is that of the pages inside.
   if (text.format != TextFormat::parquet) text.compression = compression_of(path);
   if (text.compression != Compression::none) bytes = first_bytes(text);

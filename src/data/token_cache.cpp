@@ -1,8 +1,5 @@
 #include "data/token_cache.h"
 
-#include <unistd.h>
-
-#include <cerrno>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -11,7 +8,9 @@
 #include "base/log.h"
 #include "base/shared_files.h"
 #include "base/text.h"
+#include "base/words.h"
 #include "comm/channel.h"
+#include "data/cache_lock.h"
 #include "data/dataset.h"
 #include "data/staged_store.h"
 
@@ -19,8 +18,8 @@ namespace yoke {
 namespace {
 
 constexpr uint64_t cache_version = 2;  // Raise it when the same files come to give other tokens.
-constexpr uint64_t examples_version =
-    1;  // Likewise for fine-tuning alone, and when its sequences change form.
+// Likewise for fine-tuning alone, and when its sequences change form.
+constexpr uint64_t examples_version = 1;
 // One rank reads this much for the checksum while the others wait. Checkpoints depend on this number.
 constexpr int64_t hashed_bytes = int64_t{64} << 30;
 constexpr int64_t verified_bytes = 256 << 20;  // A larger entry is checked by samples when it is opened.
@@ -120,31 +119,10 @@ void write_summary(const Path& folder, const Source& source, const CorpusSummary
   write_file_atomically(folder / "summary.json", to_text(summary, 2) + "\n");
 }
 
-// It makes the cache, and refuses one that cannot be written.
-Path lock_file_of(const Path& entry) {
-  const Path cache = entry.parent_path();
-  std::error_code error;
-  fs::create_directories(cache, error);
-  if (error || access(cache.c_str(), W_OK) != 0) {
-    refuse("{}: cannot keep tokens here: {}. Set data.cache to a folder that you may write.", cache,
-           error ? error.message() : system_message(errno));
-  }
-  return entry.string() + ".lock";
-}
-
-FileLock lock_entry(const Path& entry, const Source& source) {
-  const Path path = lock_file_of(entry);
-  if (std::optional<FileLock> lock = FileLock::try_take(path)) return std::move(*lock);
-  log_info("Waiting for another process that is tokenizing {}", source.name);
-  return FileLock::wait_for(path);
-}
-
 // The counts of examples are reported whenever they are opened.
 std::string describe_examples(const CorpusSummary& corpus) {
   return fmt::format("{} in {}{}", format_bytes(corpus.bytes), format_duration(corpus.seconds),
-                     corpus.bad == 0
-                         ? ""
-                         : fmt::format("; skipped {} bad record{}", corpus.bad, corpus.bad == 1 ? "" : "s"));
+                     corpus.bad == 0 ? "" : "; skipped " + counted(corpus.bad, "bad record"));
 }
 
 // All of `ranks` call it, and share the cache. It does nothing if another process was first.
@@ -153,7 +131,7 @@ void build(const Path& entry, const Source& source, const Encoding& encoding, in
   std::optional<FileLock> lock;
   std::optional<StagedFolder> folder;
   ranks.on_first([&] {
-    lock = lock_entry(entry, source);
+    lock = lock_or_wait(lock_file_of(entry, "tokens"), "tokenizing " + source.name);
     if (try_open(entry)) return;
     if (fs::remove_all(entry) > 0) {
       log_warning("{} was damaged, so {} is tokenized again.", entry, source.name);
@@ -184,10 +162,10 @@ Ranks ranks_that_lack(const std::optional<Path>& entry, const Ranks& ranks) {
   std::string winner;
   ranks.together([&] {
     const std::string mark = unique_mark();
-    if (entry) open_to_update(lock_file_of(*entry)).write_at(0, mark.data(), std::ssize(mark));
+    if (entry) open_to_update(lock_file_of(*entry, "tokens")).write_at(0, mark.data(), std::ssize(mark));
   });
   ranks.together([&] {
-    if (entry) winner = read_file(lock_file_of(*entry));
+    if (entry) winner = read_file(lock_file_of(*entry, "tokens"));
   });
   const std::vector<std::string> winners = ranks.all_gather(winner);
   if (winner.empty() || ranks.size() == 1) return {};
@@ -242,8 +220,8 @@ CachedText open_cached_text(const Source& source, const Encoding& encoding, cons
   // An entry appears whole, so a hit needs no lock and works in a cache that is read-only.
   std::optional<CachedText> text = try_open(entry);
   if (text && text->bad > 0) {
-    log_warning("{}: its tokens in the cache leave out {} bad record{}, as data.skip_bad allows.",
-                source.name, text->bad, text->bad == 1 ? "" : "s");
+    log_warning("{}: its tokens in the cache leave out {}, as data.skip_bad allows.", source.name,
+                counted(text->bad, "bad record"));
   }
   if (text) return std::move(*text);
   build(entry, source, encoding, threads, Ranks());

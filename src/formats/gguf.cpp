@@ -7,6 +7,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/staged_file.h"
 
 namespace yoke {
 namespace {
@@ -177,18 +178,10 @@ int64_t GgufTensor::size() const {
 }
 
 void write_gguf(const Path& path, const GgufMetadata& metadata, std::span<const GgufTensor> tensors) {
-  const Path partial = partial_path(path);
-  try {
-    File file = File::create(partial);
-    file.write(header_of(metadata, tensors));
-    for (const GgufTensor& tensor : tensors) write_tensor(file, tensor);
-    file.sync();
-    rename_durably(partial, path);
-  } catch (...) {
-    std::error_code ignored;
-    fs::remove(partial, ignored);
-    throw;
-  }
+  StagedFile staged(path);
+  staged.file().write(header_of(metadata, tensors));
+  for (const GgufTensor& tensor : tensors) write_tensor(staged.file(), tensor);
+  staged.commit();
 }
 
 }  // namespace yoke

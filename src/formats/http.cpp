@@ -2,9 +2,7 @@
 
 #include <curl/curl.h>
 
-#include <algorithm>
 #include <array>
-#include <cctype>
 #include <cstdlib>
 #include <exception>
 #include <memory>
@@ -12,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/host.h"
+#include "base/words.h"
 
 namespace yoke {
 namespace {
@@ -38,8 +37,6 @@ class Exchange {
     set(CURLOPT_CONNECTTIMEOUT, long{request.timeout_seconds});
     set(CURLOPT_LOW_SPEED_TIME, long{request.timeout_seconds});
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-    set(CURLOPT_HEADERFUNCTION, &Exchange::on_header);
-    set(CURLOPT_HEADERDATA, this);
     if (!request.token.empty()) {
       // libcurl withholds this when it follows a redirect to another origin.
       set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
@@ -87,24 +84,24 @@ class Exchange {
     return static_cast<int>(code);
   }
 
+  // The answer so far; after redirects, the last one.
+  HttpResponse answer() const {
+    HttpResponse response{.status = status()};
+    for (curl_header* header = nullptr;
+         (header = curl_easy_nextheader(curl_.get(), CURLH_HEADER, -1, header)) != nullptr;) {
+      // libcurl 7.88 gives a carriage return for an empty value.
+      const std::string_view value = header->value;
+      response.headers[in_lower_case(header->name)] = value.substr(0, value.find('\r'));
+    }
+    return response;
+  }
+
   HttpResponse perform() {
     const CURLcode result = curl_easy_perform(curl_.get());
     if (thrown_) std::rethrow_exception(thrown_);
-    response_.status = status();
-    if (result != CURLE_OK) response_.error = error_[0] != 0 ? error_.data() : curl_easy_strerror(result);
-    return response_;
-  }
-
-  static size_t on_header(char* data, size_t /*one*/, size_t size, Exchange* self) {
-    std::string line(data, size);
-    line.erase(line.find_last_not_of(" \t\r\n") + 1);
-    if (line.starts_with("HTTP/")) self->response_.headers.clear();
-    if (const size_t colon = line.find(':'); colon != std::string::npos) {
-      std::string name = line.substr(0, colon);
-      std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-      self->response_.headers[name] = line.erase(0, line.find_first_not_of(" \t", colon + 1));
-    }
-    return size;
+    HttpResponse response = answer();
+    if (result != CURLE_OK) response.error = error_[0] != 0 ? error_.data() : curl_easy_strerror(result);
+    return response;
   }
 
   static size_t on_body(char* data, size_t /*one*/, size_t size, Exchange* self) {
@@ -121,7 +118,7 @@ class Exchange {
   void take(std::string_view bytes) {
     if (status() != 200 && status() != 206) return;
     if (!offset_) {
-      const std::string range = response_.header("content-range");  // "bytes 100-999/1000"
+      const std::string range = answer().header("content-range");  // "bytes 100-999/1000"
       const bool partial = status() == 206 && range.starts_with("bytes ");
       offset_ = partial ? std::strtoll(range.c_str() + 6, nullptr, 10) : 0;
     }
@@ -130,7 +127,6 @@ class Exchange {
   }
 
   std::array<char, CURL_ERROR_SIZE> error_{};
-  HttpResponse response_;
   std::optional<Receiver> receive_;
   std::optional<int64_t> offset_;
   std::exception_ptr thrown_;

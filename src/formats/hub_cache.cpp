@@ -3,15 +3,11 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/log.h"
+#include "base/file_kinds.h"
+#include "base/shared_files.h"
 
 namespace yoke {
 namespace {
-
-bool is_file(const Path& path) {
-  std::error_code ignored;
-  return fs::is_regular_file(path, ignored);
-}
 
 void try_write(const Path& path, std::string_view content) {
   try {
@@ -62,12 +58,7 @@ bool HubCache::is_known_missing(const std::string& commit, const std::string& fi
 Path HubCache::add(const std::string& commit, const std::string& file, const std::string& etag,
                    FunctionRef<void(const Path&)> fetch) const {
   make_folders(locks_);
-  const Path lock_file = locks_ / (etag + ".lock");
-  std::optional<FileLock> lock = FileLock::try_take(lock_file);
-  if (!lock) {
-    log_info("Waiting for another process that is downloading {}", file);
-    lock = FileLock::wait_for(lock_file);
-  }
+  const FileLock lock = lock_or_wait(locks_ / (etag + ".lock"), "downloading " + file);
   Path link = folder_ / "snapshots" / commit / file;
   if (is_file(link)) return link;
 

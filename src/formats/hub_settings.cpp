@@ -1,13 +1,13 @@
 #include "formats/hub_settings.h"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/file_kinds.h"
 #include "base/host.h"
+#include "base/words.h"
 
 namespace yoke {
 namespace {
@@ -19,9 +19,8 @@ Path path_variable(const char* name, const Path& fallback) {
 }
 
 bool flag_variable(const char* name) {
-  const std::string value = environment(name);
-  const auto is_value = [&](const char* word) { return strcasecmp(word, value.c_str()) == 0; };
-  return std::ranges::any_of(std::initializer_list<const char*>{"1", "on", "yes", "true"}, is_value);
+  const std::string value = in_lower_case(environment(name));
+  return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
 int seconds_variable(const char* name) {
@@ -40,7 +39,7 @@ std::string read_token(const Path& home) {
   std::string origin = "HF_TOKEN";
   std::string token = environment("HF_TOKEN");
   const Path file = path_variable("HF_TOKEN_PATH", home / "token");
-  if (std::error_code ignored; token.empty() && fs::is_regular_file(file, ignored)) {
+  if (token.empty() && is_file(file)) {
     origin = file;
     token = read_file(file);
   }

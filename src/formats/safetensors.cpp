@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/file_kinds.h"
 #include "base/json.h"
 #include "base/numbers.h"
 
@@ -56,9 +57,7 @@ std::optional<int64_t> product(int64_t factor, const std::vector<int64_t>& shape
 
 // `start` is the file's first bytes, which are not those of a safetensors file.
 [[noreturn]] void refuse_other_format(const Path& path, std::string_view start) {
-  if (start.starts_with("version https://git-lfs")) {
-    refuse("{}: this is a Git LFS pointer, not the weights. Run `git lfs pull` in its repository.", path);
-  }
+  refuse_if_lfs_pointer(path, start, "the weights");
   if (start.starts_with("PK\x03\x04") || start.starts_with("\x80")) {
     refuse(
         "{}: this is a PyTorch pickle, which yoke does not read. Load it with transformers and save it again "
@@ -67,8 +66,7 @@ std::optional<int64_t> product(int64_t factor, const std::vector<int64_t>& shape
   }
   refuse(
       "{}: not a safetensors file: it does not begin with a JSON header of at most 100 MB. Copy or download "
-      "it "
-      "again.",
+      "it again.",
       path);
 }
 

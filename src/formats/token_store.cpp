@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "base/file_kinds.h"
 #include "base/function_ref.h"
 #include "base/hash.h"
 #include "formats/token_index.h"
@@ -49,11 +50,6 @@ void visit_blocks(std::string_view array, int64_t width, int64_t budget,
   }
   const int64_t last = (size - sample_bytes) / width;
   for (int64_t i = 0; i < samples; ++i) visit_at(last * i / (samples - 1) * width, sample_bytes);
-}
-
-bool is_file(const Path& path) {
-  std::error_code ignored;
-  return fs::is_regular_file(path, ignored);
 }
 
 }  // namespace
@@ -129,18 +125,17 @@ void TokenStore::check_sequence(int64_t sequence) const {
   if (!inside || next - offset != length * width_ || (sequence == 0 && offset != 0)) {
     refuse(
         "{}: sequence {} has {} tokens from byte {}, but the next starts at byte {}. Sequences must lie end "
-        "to "
-        "end, so the index is damaged. Copy it again, or tokenize again.",
+        "to end, so the index is damaged. Copy it again, or tokenize again.",
         index_path(prefix_), sequence, length, offset, next);
   }
 }
 
 int64_t TokenStore::length_of(int64_t sequence) const {
-  return load<int32_t>(index_.bytes().data() + token_index_header_bytes, sequence);
+  return load<int32_t>(index_.bytes().data() + TokenIndexLayout::length_at(0), sequence);
 }
 
 int64_t TokenStore::offset_of(int64_t sequence) const {
-  return load<int64_t>(index_.bytes().data() + token_index_header_bytes + 4 * sequence_count_, sequence);
+  return load<int64_t>(index_.bytes().data() + TokenIndexLayout{sequence_count_}.offset_at(0), sequence);
 }
 
 std::string_view TokenStore::type_name() const {

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/file_kinds.h"
 #include "formats/hub.h"
 #include "tokenizer/bpe_tokenizer.h"
 #include "tokenizer/bytes_tokenizer.h"
@@ -13,13 +14,7 @@ namespace {
 
 constexpr std::string_view accepted =
     "Give \"bytes\", a tokenizer.json, a vocab.json, a SentencePiece model, a tiktoken file, a folder or a "
-    "hub "
-    "id";
-
-bool is_file(const Path& path) {
-  std::error_code unreadable;
-  return fs::is_regular_file(path, unreadable);
-}
+    "hub id";
 
 std::unique_ptr<Tokenizer> from_description(const JsonValue& description, std::string text,
                                             const Repository& repository) {
@@ -58,9 +53,7 @@ std::unique_ptr<Tokenizer> from_json_object(const JsonValue& object, std::string
 }
 
 [[noreturn]] void refuse_other_format(const Path& path, std::string_view content) {
-  if (content.starts_with("version https://git-lfs")) {
-    refuse("{}: this is a Git LFS pointer, not the tokenizer. Run `git lfs pull` in its repository.", path);
-  }
+  refuse_if_lfs_pointer(path, content, "the tokenizer");
   refuse("{}: this kind of file is not supported. {}.", path, accepted);
 }
 

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/staged_file.h"
 #include "support/support.h"
 
 namespace yoke {
@@ -98,6 +99,19 @@ TEST(Files, ALockHasOneHolderAtATime) {
     EXPECT_FALSE(FileLock::try_take(dir / "lock"));
   }
   EXPECT_TRUE(FileLock::try_take(dir / "lock"));
+}
+
+TEST(StagedFile, ReplacesTheEarlierFileOnlyWhenCommitted) {
+  const TempDir dir;
+  const Path path = dir.write("a", "old");
+  StagedFile(path).file().write("dropped");
+  EXPECT_FALSE(fs::exists(partial_path(path)));
+
+  StagedFile staged(path);
+  staged.file().write("new");
+  EXPECT_EQ(read_file(path), "old");
+  staged.commit();
+  EXPECT_EQ(read_file(path), "new");
 }
 
 }  // namespace

@@ -292,6 +292,7 @@ TEST_F(Examples, DataOfAnotherTaskGetsAHint) {
   EXPECT_TRUE(is_refused(plain_line("Q", "A"), {"set task=sft"}));
   request_.task = Task::pretrain;
   EXPECT_TRUE(is_refused(R"({"messages": []})", {"set task=sft"}));
+  EXPECT_TRUE(is_refused("Prompt,Completion\nQ,A\n", {"set task=sft"}, "a.csv"));
   request_.task = Task::sft;
   request_.order = Order::megatron;
   EXPECT_TRUE(is_refused(plain_line("Q", "A"), {"data.order=megatron"}));

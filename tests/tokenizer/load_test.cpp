@@ -13,14 +13,6 @@ std::unique_ptr<Tokenizer> load_files(const std::map<std::string, std::string_vi
   return load_tokenizer(dir.path());
 }
 
-void expect_same_after_reload(const Tokenizer& tokenizer) {
-  const auto copy = reloaded(tokenizer);
-  EXPECT_EQ(copy->fingerprint(), tokenizer.fingerprint());
-  EXPECT_EQ(copy->end_of_text(), tokenizer.end_of_text());
-  EXPECT_EQ(copy->encode("ab ab<|endoftext|>"), tokenizer.encode("ab ab<|endoftext|>"));
-  EXPECT_EQ(copy->files(), tokenizer.files());
-}
-
 TEST(Bytes, TakesAnyBytesAndNeverTheEndTokensName) {
   const auto bytes = load_tokenizer("bytes");
   EXPECT_EQ(bytes->encode(std::string("a\xff\0", 3)), (Ids{97, 255, 0}));

@@ -9,16 +9,6 @@ std::unique_ptr<Tokenizer> load_content(std::string_view content, const Tokenize
   return load_tokenizer(dir.write("tokenizer.model", content), options);
 }
 
-void expect_same_after_reload(const Tokenizer& tokenizer) {
-  const auto copy = reloaded(tokenizer);
-  EXPECT_EQ(copy->fingerprint(), tokenizer.fingerprint());
-  EXPECT_EQ(copy->vocab_size(), tokenizer.vocab_size());
-  EXPECT_EQ(copy->end_of_text(), tokenizer.end_of_text());
-  EXPECT_EQ(copy->padding(), tokenizer.padding());
-  EXPECT_EQ(copy->encode(tricky_text(3, 200)), tokenizer.encode(tricky_text(3, 200)));
-  EXPECT_EQ(copy->files(), tokenizer.files());
-}
-
 TEST(SentencePiece, EachKindNormalizesAndSurvivesItsOwnFiles) {
   for (const char* kind : {"bpe", "unigram", "word", "char"}) {
     SCOPED_TRACE(kind);

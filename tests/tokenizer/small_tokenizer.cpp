@@ -72,10 +72,17 @@ Words tokens_of(const Tokenizer& tokenizer, std::string_view text) {
   return tokens;
 }
 
-std::unique_ptr<Tokenizer> reloaded(const Tokenizer& tokenizer) {
+void expect_same_after_reload(const Tokenizer& tokenizer) {
   const TempDir dir;
   for (const auto& [name, content] : tokenizer.files()) dir.write(name, content);
-  return load_tokenizer(dir.path());
+  const auto copy = load_tokenizer(dir.path());
+  EXPECT_EQ(copy->fingerprint(), tokenizer.fingerprint());
+  EXPECT_EQ(copy->vocab_size(), tokenizer.vocab_size());
+  EXPECT_EQ(copy->end_of_text(), tokenizer.end_of_text());
+  EXPECT_EQ(copy->padding(), tokenizer.padding());
+  EXPECT_EQ(copy->encode(tricky_text(3, 200)), tokenizer.encode(tricky_text(3, 200)));
+  EXPECT_EQ(copy->encode("ab ab<|endoftext|>"), tokenizer.encode("ab ab<|endoftext|>"));
+  EXPECT_EQ(copy->files(), tokenizer.files());
 }
 
 std::string tricky_text(uint64_t seed, int most) {

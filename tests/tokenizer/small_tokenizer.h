@@ -34,8 +34,8 @@ std::string small_sentencepiece_model(const std::string& kind);
 
 // Each token's text.
 Words tokens_of(const Tokenizer& tokenizer, std::string_view text);
-// The tokenizer that its own files give.
-std::unique_ptr<Tokenizer> reloaded(const Tokenizer& tokenizer);
+// Compares it with the tokenizer that its own files give.
+void expect_same_after_reload(const Tokenizer& tokenizer);
 // A text of up to `most` pieces that lie near the edges of rules and added tokens.
 std::string tricky_text(uint64_t seed, int most);
 
