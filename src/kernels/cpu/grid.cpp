@@ -10,8 +10,9 @@
 namespace yoke::cpu {
 namespace {
 
-// Fetching and packing one element, counted in multiply-adds.
-constexpr int64_t left_packing_cost = 12;
+// Fetching and packing one element, counted in multiply-adds. A row of the left operand is charged for more:
+// threads that share a row of the output pull each other's cache lines away as the hardware fetches ahead.
+constexpr int64_t left_packing_cost = 48;
 constexpr int64_t right_packing_cost = 16;
 
 }  // namespace
@@ -54,7 +55,7 @@ Block Grid::block(int64_t task) const {
 int64_t cached_floats() {
   constexpr int64_t streaming_bytes = 480 << 10;
   static const int64_t bytes =
-      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) - streaming_bytes, 192 << 10, 1 << 20);
+      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) - streaming_bytes, 256 << 10, 1 << 20);
   return bytes / int64_t{sizeof(float)};
 }
 

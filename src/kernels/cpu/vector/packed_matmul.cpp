@@ -5,17 +5,21 @@
 #include "kernels/cpu/grid.h"
 #include "kernels/cpu/instruction_set.h"
 #include "kernels/cpu/vector/multiplier.h"
+#include "kernels/cpu/vector/prefetcher.h"
 
 namespace yoke::cpu::YOKE_ISA {
 namespace {
 
 // A transposed a is packed this many rows at a time, so as to use whole cache lines of it.
 constexpr int64_t group_rows = strip_rows == 32 ? 64 : 48;
-// With at most this many rows, as an expert has, waiting for b is a large part of the time, so each band is
-// fetched during the one before. With more, it would leave the cache again before it is packed.
+// The next band is fetched during this many of the last rows of the one before. Any earlier, and it would
+// leave the cache again before it is packed.
 constexpr int64_t fetching_rows = 512;
 // It is asked for a little after each run of this many words: a burst of requests would stall the arithmetic.
-constexpr int64_t fetching_depth = 64;
+constexpr int64_t fetching_depth = 32;
+// A tile asks for its panel this many rows ahead, which hides the lines that the band has lost from the
+// cache.
+constexpr int64_t panel_lead = 24;
 constexpr Extent largest_block{2112, 1024};
 // Below this many multiply-adds, a thread is not worth waking.
 constexpr int64_t least_work = int64_t{1} << 18;
@@ -32,43 +36,12 @@ struct Epilogue {
   View addend;
 };
 
-// Asks for a matrix a few cache lines at a time, so that it arrives while the tiles before it are computed.
-class Prefetcher {
- public:
-  Prefetcher(const View& view, int64_t steps)
-      : row_(static_cast<const char*>(view.data)),
-        rows_left_(view.cols == 0 ? 0 : view.rows),
-        stride_(view.stride * size_of(view.dtype)),
-        row_bytes_(view.cols * size_of(view.dtype) + reinterpret_cast<intptr_t>(row_) % cache_line),
-        lines_per_step_(ceil_div(view.rows * ceil_div(row_bytes_, cache_line), steps)) {}
-
-  bool is_done() const { return rows_left_ == 0; }
-
-  YOKE_INLINE void step() {
-    for (int64_t i = 0; i < lines_per_step_ && rows_left_ > 0; ++i) {
-      __builtin_prefetch(row_ + offset_, 0, 2);
-      offset_ += cache_line;
-      if (offset_ < row_bytes_) continue;
-      offset_ = 0;
-      row_ += stride_;
-      --rows_left_;
-    }
-  }
-
- private:
-  const char* row_;
-  int64_t rows_left_;
-  int64_t stride_;
-  int64_t row_bytes_;
-  int64_t lines_per_step_;
-  int64_t offset_ = 0;
-};
-
+template <int rows>
 YOKE_INLINE void prefetch_tile(const View& view, int64_t row, int64_t col) {
   const int64_t size = view.dtype == DType::bf16 ? 2 : 4;
   const char* first = Row(view, row, col).address(0);
   YOKE_UNROLL
-  for (int i = 0; i < strip_rows; ++i, first += view.stride * size) {
+  for (int i = 0; i < rows; ++i, first += view.stride * size) {
     // A row that starts inside a cache line shares that line with the tile before it.
     if (panel_cols * sizeof(float) > cache_line) __builtin_prefetch(first);
     __builtin_prefetch(first + (panel_cols - 1) * size);
@@ -92,32 +65,71 @@ YOKE_INLINE void prefetch_tile(const View& view, int64_t row, int64_t col) {
   }
 }
 
-[[gnu::noinline]] void multiply_tile(const float* strip, const float* panel, int64_t depth, const Epilogue& e,
-                                     int64_t row, int64_t col, Prefetcher& next_band) {
-  prefetch_tile(e.to, row, col);
-  if (e.addend && e.addend.data != e.to.data) prefetch_tile(e.addend, row, col);
-  alignas(cache_line) float sums[strip_rows * panel_cols];
-#if defined(YOKE_BF16_TILES)
-  for (int64_t k = 0; k < depth; k += fetching_depth) next_band.step();
-  multiply_strip(sums, strip, panel, depth);
-#else
-  Tile<strip_rows> tile;
-  for (int64_t k = 0, run = next_band.is_done() ? depth : fetching_depth; k < depth; k += run) {
-    next_band.step();
-    tile.add_product<strip_stride, 1, multiply_words>(strip + k, panel + k * panel_cols, panel_cols,
-                                                      std::min(run, depth - k));
+// What the task will pack or read next.
+struct Coming {
+  Prefetcher strips;
+  Prefetcher band;
+
+  YOKE_INLINE void step() {
+    strips.step();
+    band.step();
   }
+};
+
+#if defined(YOKE_BF16_TILES)
+
+// One strip across a whole band.
+void sweep(const float* strip, const Packed& panels, int64_t depth, const Epilogue& e, int64_t row,
+           Coming& coming) {
+  alignas(cache_line) float sums[strip_rows * panel_cols];
+  for (int64_t col = 0; col < e.to.cols; col += panel_cols) {
+    prefetch_tile<strip_rows>(e.to, row, col);
+    if (e.addend && e.addend.data != e.to.data) prefetch_tile<strip_rows>(e.addend, row, col);
+    for (int64_t k = 0; k < depth; k += fetching_depth) coming.step();
+    multiply_strip(sums, strip, panels.at(0, col), depth);
+    finish_tile(sums, e, row, col);
+  }
+}
+
+#else
+
+template <int rows>
+[[gnu::noinline]] void sweep_rows(const float* strip, const Packed& panels, int64_t depth, const Epilogue& e,
+                                  int64_t row, Coming& coming) {
   // Absent views are f32 too.
   const bool all_f32 = e.to.dtype == DType::f32 && e.bias.dtype == DType::f32 && e.addend.dtype == DType::f32;
-  if (all_f32 && row + strip_rows <= e.to.rows && col + panel_cols <= e.to.cols) {
-    if (e.bias) tile.add(e.bias.row<float>(0) + col, 0);
-    if (e.addend) tile.add(e.addend.row<float>(row) + col, e.addend.stride);
-    return tile.write(e.to.row<float>(row) + col, e.to.stride);
+  const int64_t plain_cols = all_f32 && row + rows <= e.to.rows ? e.to.cols : 0;
+  for (int64_t col = 0; col < e.to.cols; col += panel_cols) {
+    const float* panel = panels.at(0, col);
+    prefetch_tile<rows>(e.to, row, col);
+    Tile<rows> tile;
+    for (int64_t k = 0; k < depth; k += fetching_depth) {
+      if (k == fetching_depth && e.addend && e.addend.data != e.to.data)
+        prefetch_tile<rows>(e.addend, row, col);
+      coming.step();
+      tile.template add_product<strip_stride, 1, multiply_words, panel_lead>(
+          strip + k, panel + k * panel_cols, panel_cols, std::min(fetching_depth, depth - k));
+    }
+    if (col + panel_cols <= plain_cols) {
+      if (e.bias) tile.add(e.bias.row<float>(0) + col, 0);
+      if (e.addend) tile.add(e.addend.row<float>(row) + col, e.addend.stride);
+      tile.write(e.to.row<float>(row) + col, e.to.stride);
+    } else {
+      alignas(cache_line) float sums[rows * panel_cols];
+      tile.write(sums, panel_cols);
+      finish_tile(sums, e, row, col);
+    }
   }
-  tile.write(sums, panel_cols);
-#endif
-  finish_tile(sums, e, row, col);
 }
+
+// One strip across a whole band. The last strip may take a shorter tile.
+void sweep(const float* strip, const Packed& panels, int64_t depth, const Epilogue& e, int64_t row,
+           Coming& coming) {
+  constexpr int few = strip_rows / 3 * 2;
+  (e.to.rows - row <= few ? sweep_rows<few> : sweep_rows<strip_rows>)(strip, panels, depth, e, row, coming);
+}
+
+#endif
 
 // One operand, addressed by the dimension that it shares with the output and the one that is summed.
 struct Operand {
@@ -136,21 +148,21 @@ struct Operand {
   }
 };
 
-// Multiplies all of a's rows with one band of b's columns, and packs those rows if it is the first.
+// Multiplies all of a's rows with one band of b's columns, and packs those rows if `packs` says so.
 // `keep` says that later bands need them too; otherwise each group takes the place of the one before.
-void multiply_band(const Operand& a, const Operand& b, const View& next_b, int64_t first_col, bool keep,
+void multiply_band(const Operand& a, const Operand& b, const View& next_b, bool packs, bool keep,
                    const Epilogue& e, float* scratch) {
   const int64_t depth = round_up(ceil_div(a.summed_size(), elements_per_word), depth_step);
   const int64_t cols = round_up(b.outer_size(), panel_cols);
   const Packed panels = Packed::by_panels(scratch, round_up(depth, lanes));
   pack_operand(panels, depth, cols, b.view, b.summed_along, b.summed_along, Cache::cold);
 
-  const bool packs = first_col == 0;
   const int64_t group = packs && !a.summed_along ? group_rows : strip_rows;
-  const int64_t tiles_per_group = group / strip_rows * cols / panel_cols;
-  Prefetcher next_band(e.to.rows <= fetching_rows ? next_b : View{},
-                       ceil_div(e.to.rows, strip_rows) * cols / panel_cols * ceil_div(depth, fetching_depth));
+  const int64_t steps = cols / panel_cols * ceil_div(depth, fetching_depth);
+  Coming coming{{View{}, 1}, {View{}, 1}};
+  const int64_t fetch_from = std::max<int64_t>(e.to.rows - fetching_rows, 0) / group * group;
   for (int64_t first = 0; first < e.to.rows; first += group) {
+    if (first == fetch_from) coming.band = {next_b, ceil_div(e.to.rows - first, strip_rows) * steps};
     const Packed strips =
         Packed::by_rows(scratch + panels_floats + (keep ? first * strip_stride : 0), strip_stride);
     const Operand part = a.outer(first, group);
@@ -159,16 +171,11 @@ void multiply_band(const Operand& a, const Operand& b, const View& next_b, int64
       const Cache cache = first == 0 || !a.summed_along ? Cache::cold : Cache::warm;
       pack_operand(strips, rows, depth, part.view, a.summed_along, !a.summed_along, cache);
     }
-    Prefetcher next(
+    coming.strips = {
         packs ? a.outer(first + group, group).view : floats(strips.at(group, 0), group, depth, strip_stride),
-        tiles_per_group);
-    for (int64_t row = 0; row < rows; row += strip_rows) {
-      for (int64_t col = 0; col < cols; col += panel_cols) {
-        next.step();
-        multiply_tile(strips.at(row, 0), panels.at(0, col), depth, e, first + row, first_col + col,
-                      next_band);
-      }
-    }
+        group / strip_rows * steps};
+    for (int64_t row = 0; row < rows; row += strip_rows)
+      sweep(strips.at(row, 0), panels, depth, e, first + row, coming);
   }
 }
 
@@ -180,7 +187,11 @@ void multiply_slice(const Operand& a, const Operand& b, const Operand& next_b, c
   const int64_t width = ceil_div(panels, bands) * panel_cols;
   for (int64_t col = 0; col < e.to.cols; col += width) {
     const Operand next = col + width < e.to.cols ? b.outer(col + width, width) : next_b.outer(0, width);
-    multiply_band(a, b.outer(col, width), next.view, col, bands > 1, e, scratch);
+    const auto part = [&](const View& x) {
+      return part_of(x, 0, x.rows, col, std::min(width, e.to.cols - col));
+    };
+    multiply_band(a, b.outer(col, width), next.view, col == 0, bands > 1,
+                  {part(e.to), part(e.bias), part(e.addend)}, scratch);
   }
 }
 
