@@ -47,8 +47,8 @@ Block Grid::block(int64_t task) const {
   const auto col = [&](int64_t j) {
     return std::min(output_.cols, tiles_.cols * j / parts_.cols * tile_.cols);
   };
-  const int64_t i = task % parts_.rows;
-  const int64_t j = task / parts_.rows;
+  const int64_t i = task / parts_.cols;
+  const int64_t j = task % parts_.cols;
   return {row(i), row(i + 1) - row(i), col(j), col(j + 1) - col(j)};
 }
 

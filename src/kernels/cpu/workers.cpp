@@ -42,17 +42,20 @@ Workers::~Workers() {
 
 int Workers::size() const { return pool_ ? pool_->size() : 1; }
 
-void Workers::run(int64_t count, FunctionRef<void(int64_t, float*)> body) {
+void Workers::run(int64_t count, FunctionRef<void(int64_t, float*)> body, Deal deal) {
   if (!pool_) {
     for (int64_t task = 0; task < count; ++task) body(task, reinterpret_cast<float*>(scratch_));
     return;
   }
-  pool_->run(count, [&](int64_t task, int thread) {
-    const uint64_t mode = float_mode();
-    set_float_mode(mode | flush_bits);
-    body(task, reinterpret_cast<float*>(scratch_ + thread * scratch_bytes));
-    set_float_mode(mode);
-  });
+  pool_->run(
+      count,
+      [&](int64_t task, int thread) {
+        const uint64_t mode = float_mode();
+        set_float_mode(mode | flush_bits);
+        body(task, reinterpret_cast<float*>(scratch_ + thread * scratch_bytes));
+        set_float_mode(mode);
+      },
+      deal);
 }
 
 void Workers::for_rows(int64_t rows, int64_t cols, FunctionRef<void(int64_t)> body) {

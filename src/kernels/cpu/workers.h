@@ -26,8 +26,8 @@ class Workers {
 
   int size() const;
 
-  // Tasks start in order. A single one runs on the caller and wakes nobody.
-  void run(int64_t count, FunctionRef<void(int64_t task, float* scratch)> body);
+  // A single task runs on the caller and wakes nobody.
+  void run(int64_t count, FunctionRef<void(int64_t task, float* scratch)> body, Deal deal = Deal::in_shares);
   // Visits every row of a matrix.
   void for_rows(int64_t rows, int64_t cols, FunctionRef<void(int64_t row)> body);
   // The same, with long rows cut into pieces at places that depend on the shape alone.
@@ -39,7 +39,8 @@ class Workers {
   std::byte* scratch_;
 };
 
-// Lets tasks add to one total in a fixed order. `turn` starts at 0. A task may wait only for earlier tasks.
+// Lets tasks add to one total in a fixed order. `turn` starts at 0. A task may wait only for earlier tasks,
+// and only if they are dealt in order.
 void await_turn(uint32_t& turn, uint32_t mine);
 void pass_turn(uint32_t& turn);
 

@@ -149,7 +149,8 @@ void VectorKernels::attention(const Attention& attention, void* /*workspace*/) {
       std::min(max_chunk, round_up(ceil_div(queries * heads + 1, 4 * workers_.size()), block_keys));
   const int64_t chunks = ceil_div(queries, size);
   workers_.run(chunks * heads, [&](int64_t task, float* scratch) {
-    const int64_t first = (chunks - 1 - task / heads) * size;  // Late queries see the most keys: start there.
+    const int64_t first =
+        task / heads * size;  // A share starts with its late queries, which see the most keys.
     ForwardChunk(attention, task % heads, {first, std::min(queries, first + size)}, scratch).run();
   });
 }

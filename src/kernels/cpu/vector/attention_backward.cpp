@@ -32,8 +32,8 @@ class BackwardChunk : Chunk {
       load_block(block);
       for (int64_t q = 0; q < size(); q += panel_cols) differentiate_panel(q);
       // The keys and values have served, and their gradients take their place.
-      gather(values_, weights_, dout_rows_, value_dim_);
-      gather(keys_, dscores_, q_rows_, a_.head_dim);
+      gather(values_, weights_, dout_rows_, block_of(totals.dv, block));
+      gather(keys_, dscores_, q_rows_, block_of(totals.dk, block));
       hand_in(totals, block);
     }
     from_lanes(grads_.dq, dq_lanes_);
@@ -73,7 +73,7 @@ class BackwardChunk : Chunk {
     const int64_t offset = rows.begin * key_stride;
     score(weights_ + q, key_stride, q, rows);
     multiply<false>(dscores_ + offset + q, key_stride, values_ + offset, dout_lanes_.at(0, q), panel_cols,
-                    rows.size(), value_dim_);
+                    rows.size(), value_dim_, next_values_);
     for (const int64_t first : {q, q + lanes}) {
       if (a_.dropout.rate > 0 || a_.soft_cap != 0) {
         differentiate_softmax<false>(first, rows);
@@ -109,7 +109,10 @@ class BackwardChunk : Chunk {
   }
 
   // out = weights · x, for each strip of keys over just the queries that see it.  x: [queries, dim].
-  void gather(float* out, const float* weights, const Packed& x, int64_t dim) const {
+  // It fetches the `total` that this will be added to.
+  void gather(float* out, const float* weights, const Packed& x, const View& total) const {
+    const int64_t dim = total.cols;
+    Prefetcher coming(total, block_keys / key_strip * ceil_div(dim, panel_cols));
     Range seeing{0, 0};
     for (int64_t row = 0; row < block_keys && block_start_ + row < a_.k.rows; row += key_strip) {
       const int64_t rows = std::min(key_strip, block_keys - row);
@@ -120,7 +123,7 @@ class BackwardChunk : Chunk {
       while (seeing.end < size() && first_key_[seeing.end] < end_key) ++seeing.end;
       for (int64_t col = 0; col < dim; col += panel_cols) {
         multiply<false>(out + row * key_stride + col, key_stride, weights + row * key_stride + seeing.begin,
-                        x.at(seeing.begin, col), panel_cols, rows, seeing.size());
+                        x.at(seeing.begin, col), panel_cols, rows, seeing.size(), coming);
       }
     }
   }
@@ -149,7 +152,6 @@ class BackwardChunk : Chunk {
       const Row out(to, row);
       const Row before(earlier, row);
       for_vectors(to.cols, [&](int64_t j, int64_t n) {
-        __builtin_prefetch(out.address(j + 8 * to.stride));
         out.store(j, before ? before.load(j, n) + load(share + j) : load(share + j), n);
       });
     }
@@ -197,14 +199,17 @@ void VectorKernels::attention_backward(const AttentionGradients& grads, const At
   }
   const int64_t chunks = ceil_div(queries, chunk_queries);
   const int64_t group = attention.heads / attention.kv_heads;
-  workers_.run(chunks * attention.heads, [&](int64_t task, float* scratch) {
-    const int64_t first = (chunks - 1 - task / attention.heads) * chunk_queries;
-    // Tasks that run side by side have different key-value heads where they can, and so seldom wait.
-    const int64_t index = task % attention.heads;
-    const int64_t head = index % attention.kv_heads * group + index / attention.kv_heads;
-    BackwardChunk(grads, attention, head, {first, std::min(queries, first + chunk_queries)}, scratch)
-        .run(totals);
-  });
+  workers_.run(
+      chunks * attention.heads,
+      [&](int64_t task, float* scratch) {
+        const int64_t first = (chunks - 1 - task / attention.heads) * chunk_queries;
+        // Tasks that run side by side have different key-value heads where they can, and so seldom wait.
+        const int64_t index = task % attention.heads;
+        const int64_t head = index % attention.kv_heads * group + index / attention.kv_heads;
+        BackwardChunk(grads, attention, head, {first, std::min(queries, first + chunk_queries)}, scratch)
+            .run(totals);
+      },
+      Deal::in_order);
 }
 
 }  // namespace yoke::cpu::YOKE_ISA

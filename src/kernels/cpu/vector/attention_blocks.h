@@ -7,6 +7,7 @@
 
 #include "base/numbers.h"
 #include "kernels/cpu/vector/functions.h"
+#include "kernels/cpu/vector/prefetcher.h"
 #include "kernels/cpu/vector/tile.h"
 #include "kernels/kernels.h"
 
@@ -44,13 +45,15 @@ YOKE_INLINE void multiply_rows(float* c, int64_t c_stride, const float* a, const
 // c = a · b, or c = aᵀ · b + c * carry.  c: [rows, panel_cols], with `rows` even; a has key_stride.
 template <bool transposed>
 [[gnu::noinline]] void multiply(float* c, int64_t c_stride, const float* a, const float* b, int64_t b_stride,
-                                int64_t rows, int64_t depth, const Vec* carry = nullptr) {
+                                int64_t rows, int64_t depth, Prefetcher& coming, const Vec* carry = nullptr) {
   constexpr int64_t a_row = transposed ? 1 : key_stride;
   // Two rows alone would leave the multipliers half idle, so eight go as four and four.
   for (; rows >= 6 && rows != 8; rows -= 6, c += 6 * c_stride, a += 6 * a_row) {
+    coming.step();
     multiply_rows<6, transposed>(c, c_stride, a, b, b_stride, depth, carry);
   }
   for (; rows >= 4; rows -= 4, c += 4 * c_stride, a += 4 * a_row) {
+    coming.step();
     multiply_rows<4, transposed>(c, c_stride, a, b, b_stride, depth, carry);
   }
   if (rows > 0) multiply_rows<2, transposed>(c, c_stride, a, b, b_stride, depth, carry);
@@ -157,10 +160,13 @@ class Chunk {
 
   void load_block(int64_t block) {
     block_start_ = block * block_keys;
-    pack(Packed::by_rows(keys_, key_stride), block_keys, a_.head_dim, block_of(a_.k, block), false,
-         Cache::cold);
-    pack(Packed::by_rows(values_, key_stride), block_keys, value_dim_, block_of(a_.v, block), false,
-         Cache::cold);
+    const Cache cache = block == blocks().begin ? Cache::cold : Cache::warm;
+    pack(Packed::by_rows(keys_, key_stride), block_keys, a_.head_dim, block_of(a_.k, block), false, cache);
+    pack(Packed::by_rows(values_, key_stride), block_keys, value_dim_, block_of(a_.v, block), false, cache);
+    const bool last = block + 1 == blocks().end;
+    const int64_t tiles = ceil_div(size(), panel_cols) * (block_keys / key_strip);
+    next_keys_ = {last ? View{} : block_of(a_.k, block + 1), tiles};
+    next_values_ = {last ? View{} : block_of(a_.v, block + 1), tiles};
   }
 
   // The block's rows that the panel at query q sees, widened to multiples of `step`. May be empty.
@@ -172,9 +178,9 @@ class Chunk {
   }
 
   // Scores those rows against the panel; -infinity where a query does not see a key.
-  void score(float* scores, int64_t stride, int64_t q, Range rows) const {
+  void score(float* scores, int64_t stride, int64_t q, Range rows) {
     multiply<false>(scores + rows.begin * stride, stride, keys_ + rows.begin * key_stride, q_lanes_.at(0, q),
-                    panel_cols, rows.size(), a_.head_dim);
+                    panel_cols, rows.size(), a_.head_dim, next_keys_);
     if (a_.soft_cap != 0) cap(scores, stride, rows);
     const auto hide = [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
@@ -208,10 +214,10 @@ class Chunk {
   }
 
   // sums = xᵀ · weights + sums * carry, over some rows of the block.  sums: [dim, panel_cols].
-  static void mix(float* sums, int64_t dim, const float* x, const float* weights, int64_t stride, Range rows,
-                  const Vec* carry) {
+  void mix(float* sums, int64_t dim, const float* x, const float* weights, int64_t stride, Range rows,
+           const Vec* carry) {
     multiply<true>(sums, panel_cols, x + rows.begin * key_stride, weights + rows.begin * stride, stride,
-                   round_up(dim, 2), rows.size(), carry);
+                   round_up(dim, 2), rows.size(), next_values_, carry);
   }
 
   const Attention& a_;
@@ -224,6 +230,8 @@ class Chunk {
   float* values_;
   Packed q_lanes_;
   int64_t block_start_ = 0;
+  Prefetcher next_keys_;
+  Prefetcher next_values_;
   int32_t first_key_[max_chunk];
   int32_t last_key_[max_chunk];
   uint64_t mask_keys_[max_chunk];

@@ -79,13 +79,17 @@ void VectorExperts::grouped_matmul(const GroupedMatmul& product, void* workspace
     remaining -= work;
   }
 
-  workers_.run(tasks, [&](int64_t task, float* scratch) {
-    const Job& job = std::partition_point(jobs, end, [&](const Job& j) { return j.first_task <= task; })[-1];
-    Workers alone(scratch);
-    // The whole product chooses, so that the cut does not change a bit.
-    MatmulFunction* multiply = choose_matmul(job.product, bf16_matmul_);
-    multiply(block_of(job.product, job.grid.block(task - job.first_task)), alone);
-  });
+  workers_.run(
+      tasks,
+      [&](int64_t task, float* scratch) {
+        const Job& job =
+            std::partition_point(jobs, end, [&](const Job& j) { return j.first_task <= task; })[-1];
+        Workers alone(scratch);
+        // The whole product chooses, so that the cut does not change a bit.
+        MatmulFunction* multiply = choose_matmul(job.product, bf16_matmul_);
+        multiply(block_of(job.product, job.grid.block(task - job.first_task)), alone);
+      },
+      Deal::in_order);
 }
 
 }  // namespace yoke::cpu::YOKE_ISA

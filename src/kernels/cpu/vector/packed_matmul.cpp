@@ -159,7 +159,7 @@ void multiply_band(const Operand& a, const Operand& b, const View& next_b, bool 
 
   const int64_t group = packs && !a.summed_along ? group_rows : strip_rows;
   const int64_t steps = cols / panel_cols * ceil_div(depth, fetching_depth);
-  Coming coming{{View{}, 1}, {View{}, 1}};
+  Coming coming;
   const int64_t fetch_from = std::max<int64_t>(e.to.rows - fetching_rows, 0) / group * group;
   for (int64_t first = 0; first < e.to.rows; first += group) {
     if (first == fetch_from) coming.band = {next_b, ceil_div(e.to.rows - first, strip_rows) * steps};

@@ -8,6 +8,7 @@ namespace yoke::cpu::YOKE_ISA {
 // Asks for a matrix a few cache lines at a time, so that it arrives while the tiles before it are computed.
 class Prefetcher {
  public:
+  Prefetcher() = default;
   Prefetcher(const View& view, int64_t steps)
       : row_(static_cast<const char*>(view.data)),
         rows_left_(view.cols == 0 ? 0 : view.rows),
@@ -27,11 +28,11 @@ class Prefetcher {
   }
 
  private:
-  const char* row_;
-  int64_t rows_left_;
-  int64_t stride_;
-  int64_t row_bytes_;
-  int64_t lines_per_step_;
+  const char* row_ = nullptr;
+  int64_t rows_left_ = 0;
+  int64_t stride_ = 0;
+  int64_t row_bytes_ = 0;
+  int64_t lines_per_step_ = 0;
   int64_t offset_ = 0;
 };
 

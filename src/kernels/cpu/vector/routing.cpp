@@ -179,25 +179,28 @@ void VectorExperts::count_picks(View loads, const Balance& balance, const Routin
   const int32_t* rows = balance.rows.row<int32_t>(0);
   for (int64_t i = 0; i < balance.row_counts.size(); ++i) balance.row_counts.row<float>(0)[i] = 0;
   uint32_t turn = 0;
-  workers_.run(ceil_div(routing.logits.rows, task_tokens), [&](int64_t task, float*) {
-    const int64_t first = task * task_tokens;
-    const int64_t end = std::min(routing.logits.rows, first + task_tokens);
-    int32_t highest[task_tokens][RoutingRule::max_picks];
-    for (int64_t token = first; token < end; ++token) {
-      Leaders leaders(picks);
-      leaders.offer(routing.logits.row<float>(token), 0, routing.logits.cols);
-      for (int64_t j = 0; j < picks; ++j) highest[token - first][j] = leaders[j];
-    }
-    await_turn(turn, static_cast<uint32_t>(task));
-    for (int64_t token = first; token < end; ++token) {
-      if (rows[token] < 0) continue;
-      for (int64_t j = 0; j < picks; ++j) {
-        balance.row_counts.row<float>(rows[token])[highest[token - first][j]] += 1;
-        if (loads) loads.row<double>(0)[routing.picks.row<int32_t>(token)[j]] += 1;
-      }
-    }
-    pass_turn(turn);
-  });
+  workers_.run(
+      ceil_div(routing.logits.rows, task_tokens),
+      [&](int64_t task, float*) {
+        const int64_t first = task * task_tokens;
+        const int64_t end = std::min(routing.logits.rows, first + task_tokens);
+        int32_t highest[task_tokens][RoutingRule::max_picks];
+        for (int64_t token = first; token < end; ++token) {
+          Leaders leaders(picks);
+          leaders.offer(routing.logits.row<float>(token), 0, routing.logits.cols);
+          for (int64_t j = 0; j < picks; ++j) highest[token - first][j] = leaders[j];
+        }
+        await_turn(turn, static_cast<uint32_t>(task));
+        for (int64_t token = first; token < end; ++token) {
+          if (rows[token] < 0) continue;
+          for (int64_t j = 0; j < picks; ++j) {
+            balance.row_counts.row<float>(rows[token])[highest[token - first][j]] += 1;
+            if (loads) loads.row<double>(0)[routing.picks.row<int32_t>(token)[j]] += 1;
+          }
+        }
+        pass_turn(turn);
+      },
+      Deal::in_order);
 }
 
 void VectorExperts::balance_losses(View terms, const Balance& balance, const Routing& routing) {

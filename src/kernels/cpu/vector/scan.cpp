@@ -1,39 +1,15 @@
 // The scan's products, the states that pass between its chunks, and its forward pass.
+#include "kernels/cpu/vector/prefetcher.h"
 #include "kernels/cpu/vector/scan_chunks.h"
 #include "kernels/cpu/vector/vector_scans.h"
 
 namespace yoke::cpu::YOKE_ISA::scans {
 namespace {
 
-// Asks for an equal share of a matrix's rows at each step.
-class Fetcher {
- public:
-  Fetcher(const View& view, int64_t steps)
-      : row_(static_cast<const char*>(view.data)),
-        rows_left_(view.rows),
-        stride_(view.stride * size_of(view.dtype)),
-        row_bytes_(view.cols * size_of(view.dtype)),
-        share_(ceil_div(view.rows, steps)) {}
-
-  YOKE_INLINE void step() {
-    for (int64_t i = 0; i < share_ && rows_left_ > 0; ++i, --rows_left_, row_ += stride_) {
-      for (int64_t at = 0; at < row_bytes_; at += cache_line) __builtin_prefetch(row_ + at, 0, 2);
-      __builtin_prefetch(row_ + row_bytes_ - 1, 0, 2);
-    }
-  }
-
- private:
-  const char* row_;
-  int64_t rows_left_;
-  int64_t stride_;
-  int64_t row_bytes_;
-  int64_t share_;
-};
-
 // Some rows of c, from column `begin` to `end`.
 template <int rows, bool transposed>
 YOKE_INLINE void multiply_strip(float* c, const float* a, const float* b, const Product& p, int64_t row,
-                                int64_t begin, int64_t end, Fetcher (&next)[2]) {
+                                int64_t begin, int64_t end, Prefetcher (&next)[2]) {
   constexpr int64_t a_row = transposed ? 1 : pitch;
   constexpr int64_t a_step = transposed ? pitch : 1;
   const int64_t first = transposed && p.lower == Lower::a ? row : 0;
@@ -41,7 +17,7 @@ YOKE_INLINE void multiply_strip(float* c, const float* a, const float* b, const 
   if (p.lower == Lower::c) end = std::min(end, row + rows);
   for (int64_t col = begin; col < end; col += panel_cols) {
     float* out = c + row * pitch + col;
-    for (Fetcher& fetcher : next) fetcher.step();
+    for (Prefetcher& fetcher : next) fetcher.step();
     Tile<rows> tile;
     tile.template add_product<a_row, a_step>(a + row * a_row + first * a_step, b + first * pitch + col, pitch,
                                              depth);
@@ -61,7 +37,7 @@ YOKE_INLINE void multiply_as(float* c, const float* a, const float* b, const Pro
   // A band of b takes half the first-level cache.
   const int64_t band = std::max<int64_t>(4096 / p.depth / panel_cols, 1) * panel_cols;
   const int64_t tiles = ceil_div(p.rows, 6) * ceil_div(p.cols / panel_cols, p.lower == Lower::c ? 2 : 1);
-  Fetcher next[2] = {{p.next[0], tiles}, {p.next[1], tiles}};
+  Prefetcher next[2] = {{p.next[0], tiles}, {p.next[1], tiles}};
   for (int64_t begin = 0; begin < p.cols; begin += band) {
     const int64_t end = std::min(begin + band, p.cols);
     int64_t row = 0;
