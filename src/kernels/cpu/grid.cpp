@@ -12,7 +12,7 @@ namespace {
 
 // Fetching and packing one element, counted in multiply-adds. A row of the left operand is charged for more:
 // threads that share a row of the output pull each other's cache lines away as the hardware fetches ahead.
-constexpr int64_t left_packing_cost = 48;
+constexpr int64_t left_packing_cost = 24;
 constexpr int64_t right_packing_cost = 16;
 
 }  // namespace

@@ -176,6 +176,16 @@ void clear_unseen_blocks(Workers& workers, const AttentionGradients& grads, cons
   });
 }
 
+// A number of chunks such that no run of that many shares a block of keys with another, as a batch's rows.
+int64_t closed_chunks(const Attention& a) {
+  const int64_t span = ceil_div(std::max<int64_t>(a.longest_document, 1), chunk_queries);
+  for (int64_t q = span * chunk_queries; q < a.q.rows; q += span * chunk_queries) {
+    if (keys_of(a, q).begin < round_up(keys_of(a, q - 1).end, block_keys))
+      return ceil_div(a.q.rows, chunk_queries);
+  }
+  return span;
+}
+
 }  // namespace
 
 int64_t VectorKernels::attention_workspace(const Attention& attention, bool backward) const {
@@ -197,19 +207,32 @@ void VectorKernels::attention_backward(const AttentionGradients& grads, const At
     totals.dk = floats(sums, queries, attention.k.cols, attention.k.cols);
     totals.dv = floats(sums + attention.k.size(), queries, attention.v.cols, attention.v.cols);
   }
-  const int64_t chunks = ceil_div(queries, chunk_queries);
   const int64_t group = attention.heads / attention.kv_heads;
-  workers_.run(
-      chunks * attention.heads,
-      [&](int64_t task, float* scratch) {
-        const int64_t first = (chunks - 1 - task / attention.heads) * chunk_queries;
-        // Tasks that run side by side have different key-value heads where they can, and so seldom wait.
-        const int64_t index = task % attention.heads;
-        const int64_t head = index % attention.kv_heads * group + index / attention.kv_heads;
-        BackwardChunk(grads, attention, head, {first, std::min(queries, first + chunk_queries)}, scratch)
-            .run(totals);
-      },
-      Deal::in_order);
+  const auto run_chunk = [&](int64_t chunk, int64_t head, float* scratch) {
+    const int64_t first = chunk * chunk_queries;
+    BackwardChunk(grads, attention, head, {first, std::min(queries, first + chunk_queries)}, scratch)
+        .run(totals);
+  };
+
+  // A task that has all the turns at its keys never waits, and their gradients stay in its cache.
+  const int64_t chunks = ceil_div(queries, chunk_queries);
+  const int64_t span = closed_chunks(attention);
+  const int64_t spans = ceil_div(chunks, span) * attention.kv_heads;
+  if (spans % workers_.size() == 0 || spans >= int64_t{16} * workers_.size()) {
+    return workers_.run(spans, [&](int64_t task, float* scratch) {
+      const int64_t first = task / attention.kv_heads * span;
+      for (int64_t chunk = std::min(chunks, first + span) - 1; chunk >= first; --chunk) {
+        for (int64_t i = 0; i < group; ++i) run_chunk(chunk, task % attention.kv_heads * group + i, scratch);
+      }
+    });
+  }
+  // Tasks that run side by side have different key-value heads where they can, and so seldom wait.
+  const auto run_task = [&](int64_t task, float* scratch) {
+    const int64_t index = task % attention.heads;
+    run_chunk(chunks - 1 - task / attention.heads,
+              index % attention.kv_heads * group + index / attention.kv_heads, scratch);
+  };
+  workers_.run(chunks * attention.heads, run_task, Deal::in_order);
 }
 
 }  // namespace yoke::cpu::YOKE_ISA

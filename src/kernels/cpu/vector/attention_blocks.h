@@ -31,7 +31,7 @@ template <int rows, bool transposed>
 YOKE_INLINE void multiply_rows(float* c, int64_t c_stride, const float* a, const float* b, int64_t b_stride,
                                int64_t depth, const Vec* carry) {
   Tile<rows> tile;
-  tile.template add_product<transposed ? 1 : key_stride, transposed ? key_stride : 1>(a, b, b_stride, depth);
+  tile.add_product(a, transposed ? 1 : key_stride, transposed ? key_stride : 1, b, b_stride, depth);
   if (transposed) {
     YOKE_UNROLL
     for (int i = 0; i < rows; ++i) {

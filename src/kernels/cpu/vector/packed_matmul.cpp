@@ -4,8 +4,7 @@
 #include "base/numbers.h"
 #include "kernels/cpu/grid.h"
 #include "kernels/cpu/instruction_set.h"
-#include "kernels/cpu/vector/multiplier.h"
-#include "kernels/cpu/vector/prefetcher.h"
+#include "kernels/cpu/vector/sweep.h"
 
 namespace yoke::cpu::YOKE_ISA {
 namespace {
@@ -15,11 +14,6 @@ constexpr int64_t group_rows = strip_rows == 32 ? 64 : 48;
 // The next band is fetched during this many of the last rows of the one before. Any earlier, and it would
 // leave the cache again before it is packed.
 constexpr int64_t fetching_rows = 512;
-// It is asked for a little after each run of this many words: a burst of requests would stall the arithmetic.
-constexpr int64_t fetching_depth = 32;
-// A tile asks for its panel this many rows ahead, which hides the lines that the band has lost from the
-// cache.
-constexpr int64_t panel_lead = 24;
 constexpr Extent largest_block{2112, 1024};
 // Below this many multiply-adds, a thread is not worth waking.
 constexpr int64_t least_work = int64_t{1} << 18;
@@ -28,108 +22,6 @@ constexpr int64_t least_work = int64_t{1} << 18;
 constexpr int64_t panels_floats = 300 << 10;
 constexpr int64_t strips_floats = (largest_block.rows + group_rows) * strip_stride;
 constexpr int64_t sums_floats = Workers::scratch_floats - strips_floats - panels_floats;
-
-// to = product + bias + addend, for one block and one slice.
-struct Epilogue {
-  View to;
-  View bias;
-  View addend;
-};
-
-template <int rows>
-YOKE_INLINE void prefetch_tile(const View& view, int64_t row, int64_t col) {
-  const int64_t size = view.dtype == DType::bf16 ? 2 : 4;
-  const char* first = Row(view, row, col).address(0);
-  YOKE_UNROLL
-  for (int i = 0; i < rows; ++i, first += view.stride * size) {
-    // A row that starts inside a cache line shares that line with the tile before it.
-    if (panel_cols * sizeof(float) > cache_line) __builtin_prefetch(first);
-    __builtin_prefetch(first + (panel_cols - 1) * size);
-  }
-}
-
-// The epilogue for any type and for tiles at the edge.  sums: [strip_rows, panel_cols].
-[[gnu::noinline]] void finish_tile(const float* sums, const Epilogue& e, int64_t row, int64_t col) {
-  const int64_t rows = std::min<int64_t>(strip_rows, e.to.rows - row);
-  const int64_t cols = std::min(panel_cols, e.to.cols - col);
-  const Row bias(e.bias, 0, col);
-  for (int64_t i = 0; i < rows; ++i) {
-    const Row to(e.to, row + i, col);
-    const Row addend(e.addend, row + i, col);
-    for_vectors(cols, [&](int64_t j, int64_t n) {
-      Vec sum = load(sums + i * panel_cols + j);
-      if (bias) sum += bias.load(j, n);
-      if (addend) sum += addend.load(j, n);
-      to.store(j, sum, n);
-    });
-  }
-}
-
-// What the task will pack or read next.
-struct Coming {
-  Prefetcher strips;
-  Prefetcher band;
-
-  YOKE_INLINE void step() {
-    strips.step();
-    band.step();
-  }
-};
-
-#if defined(YOKE_BF16_TILES)
-
-// One strip across a whole band.
-void sweep(const float* strip, const Packed& panels, int64_t depth, const Epilogue& e, int64_t row,
-           Coming& coming) {
-  alignas(cache_line) float sums[strip_rows * panel_cols];
-  for (int64_t col = 0; col < e.to.cols; col += panel_cols) {
-    prefetch_tile<strip_rows>(e.to, row, col);
-    if (e.addend && e.addend.data != e.to.data) prefetch_tile<strip_rows>(e.addend, row, col);
-    for (int64_t k = 0; k < depth; k += fetching_depth) coming.step();
-    multiply_strip(sums, strip, panels.at(0, col), depth);
-    finish_tile(sums, e, row, col);
-  }
-}
-
-#else
-
-template <int rows>
-[[gnu::noinline]] void sweep_rows(const float* strip, const Packed& panels, int64_t depth, const Epilogue& e,
-                                  int64_t row, Coming& coming) {
-  // Absent views are f32 too.
-  const bool all_f32 = e.to.dtype == DType::f32 && e.bias.dtype == DType::f32 && e.addend.dtype == DType::f32;
-  const int64_t plain_cols = all_f32 && row + rows <= e.to.rows ? e.to.cols : 0;
-  for (int64_t col = 0; col < e.to.cols; col += panel_cols) {
-    const float* panel = panels.at(0, col);
-    prefetch_tile<rows>(e.to, row, col);
-    Tile<rows> tile;
-    for (int64_t k = 0; k < depth; k += fetching_depth) {
-      if (k == fetching_depth && e.addend && e.addend.data != e.to.data)
-        prefetch_tile<rows>(e.addend, row, col);
-      coming.step();
-      tile.template add_product<strip_stride, 1, multiply_words, panel_lead>(
-          strip + k, panel + k * panel_cols, panel_cols, std::min(fetching_depth, depth - k));
-    }
-    if (col + panel_cols <= plain_cols) {
-      if (e.bias) tile.add(e.bias.row<float>(0) + col, 0);
-      if (e.addend) tile.add(e.addend.row<float>(row) + col, e.addend.stride);
-      tile.write(e.to.row<float>(row) + col, e.to.stride);
-    } else {
-      alignas(cache_line) float sums[rows * panel_cols];
-      tile.write(sums, panel_cols);
-      finish_tile(sums, e, row, col);
-    }
-  }
-}
-
-// One strip across a whole band. The last strip may take a shorter tile.
-void sweep(const float* strip, const Packed& panels, int64_t depth, const Epilogue& e, int64_t row,
-           Coming& coming) {
-  constexpr int few = strip_rows / 3 * 2;
-  (e.to.rows - row <= few ? sweep_rows<few> : sweep_rows<strip_rows>)(strip, panels, depth, e, row, coming);
-}
-
-#endif
 
 // One operand, addressed by the dimension that it shares with the output and the one that is summed.
 struct Operand {
@@ -148,34 +40,44 @@ struct Operand {
   }
 };
 
-// Multiplies all of a's rows with one band of b's columns, and packs those rows if `packs` says so.
+// Whether tiles can read a's strips where they lie. Rows that are a multiple of 4 KiB apart would share their
+// cache sets.
+bool needs_no_packing(const Operand& a) {
+  return reads_in_place && a.summed_along && a.view.dtype == DType::f32 && a.view.stride % 1024 != 0;
+}
+
+// Multiplies all of a's rows with one band of b's columns, and packs those rows if it is the `first_band`.
 // `keep` says that later bands need them too; otherwise each group takes the place of the one before.
-void multiply_band(const Operand& a, const Operand& b, const View& next_b, bool packs, bool keep,
+void multiply_band(const Operand& a, const Operand& b, const View& next_b, bool first_band, bool keep,
                    const Epilogue& e, float* scratch) {
   const int64_t depth = round_up(ceil_div(a.summed_size(), elements_per_word), depth_step);
   const int64_t cols = round_up(b.outer_size(), panel_cols);
   const Packed panels = Packed::by_panels(scratch, round_up(depth, lanes));
   pack_operand(panels, depth, cols, b.view, b.summed_along, b.summed_along, Cache::cold);
 
-  const int64_t group = packs && !a.summed_along ? group_rows : strip_rows;
+  const bool in_place = needs_no_packing(a);
+  const int64_t group = first_band && !a.summed_along ? group_rows : strip_rows;
   const int64_t steps = cols / panel_cols * ceil_div(depth, fetching_depth);
-  Coming coming;
   const int64_t fetch_from = std::max<int64_t>(e.to.rows - fetching_rows, 0) / group * group;
+  Coming coming;
   for (int64_t first = 0; first < e.to.rows; first += group) {
-    if (first == fetch_from) coming.band = {next_b, ceil_div(e.to.rows - first, strip_rows) * steps};
-    const Packed strips =
-        Packed::by_rows(scratch + panels_floats + (keep ? first * strip_stride : 0), strip_stride);
     const Operand part = a.outer(first, group);
     const int64_t rows = round_up(part.outer_size(), strip_rows);
-    if (packs) {
+    Packed strips =
+        Packed::by_rows(scratch + panels_floats + (keep ? first * strip_stride : 0), strip_stride);
+    if (in_place && part.outer_size() == rows) {
+      strips = Packed::by_rows(part.view.row<float>(0), part.view.stride);
+    } else if (first_band) {
       const Cache cache = first == 0 || !a.summed_along ? Cache::cold : Cache::warm;
       pack_operand(strips, rows, depth, part.view, a.summed_along, !a.summed_along, cache);
     }
-    coming.strips = {
-        packs ? a.outer(first + group, group).view : floats(strips.at(group, 0), group, depth, strip_stride),
-        group / strip_rows * steps};
-    for (int64_t row = 0; row < rows; row += strip_rows)
-      sweep(strips.at(row, 0), panels, depth, e, first + row, coming);
+    const View next = first_band || in_place ? a.outer(first + group, group).view
+                                             : floats(strips.at(group, 0), group, depth, strip_stride);
+    coming.strips = {next, group / strip_rows * steps};
+    if (first == fetch_from) coming.band = {next_b, ceil_div(e.to.rows - first, strip_rows) * steps};
+    for (int64_t row = 0; row < rows; row += strip_rows) {
+      sweep(Packed::by_rows(strips.at(row, 0), strips.row_stride), panels, depth, e, first + row, coming);
+    }
   }
 }
 
@@ -199,10 +101,12 @@ void multiply_block(const Matmul& p, const Block& block, int64_t slice, float* s
   const Operand a = Operand{p.a, !p.transpose_a}.outer(block.row, block.rows);
   const Operand b = Operand{p.b, p.transpose_b}.outer(block.col, block.cols);
   const View out = part_of(p.out, block.row, block.rows, block.col, block.cols);
-  // A bf16 output is rounded once, so its sums wait in scratch between slices.
-  const View sums = out.dtype == DType::f32 ? out
-                                            : floats(scratch + strips_floats + panels_floats, block.rows,
-                                                     block.cols, round_up(block.cols, panel_cols));
+  // Between slices, sums wait in scratch if the output is bf16, which is rounded once; or if other tasks
+  // write beside it, since the hardware would fetch their cache lines away from them in every slice.
+  const int64_t stride = round_up(block.cols, panel_cols);
+  const bool waits = out.dtype != DType::f32 || (out.cols < out.stride && block.rows * stride <= sums_floats);
+  const View sums =
+      waits ? floats(scratch + strips_floats + panels_floats, block.rows, block.cols, stride) : out;
   Epilogue e{.bias = part_of(p.bias, 0, 1, block.col, block.cols),
              .addend = part_of(p.addend, block.row, block.rows, block.col, block.cols)};
   begin_products();

@@ -19,8 +19,7 @@ YOKE_INLINE void multiply_strip(float* c, const float* a, const float* b, const 
     float* out = c + row * pitch + col;
     for (Prefetcher& fetcher : next) fetcher.step();
     Tile<rows> tile;
-    tile.template add_product<a_row, a_step>(a + row * a_row + first * a_step, b + first * pitch + col, pitch,
-                                             depth);
+    tile.add_product(a + row * a_row + first * a_step, a_row, a_step, b + first * pitch + col, pitch, depth);
     if (p.carry != 0) {
       YOKE_UNROLL
       for (int i = 0; i < rows; ++i) {

@@ -12,8 +12,9 @@ struct Tile {
 
   // sums += a · b, where a's word (i, k) is a[i * a_row + k * a_step] and b's row k starts at b[k * b_step].
   // With a `lead`, b is fetched that many rows ahead.
-  template <int64_t a_row, int64_t a_step, Vec (*multiply_add)(Vec, Vec, Vec) = mul_add, int64_t lead = 0>
-  YOKE_INLINE void add_product(const float* a, const float* b, int64_t b_step, int64_t depth) {
+  template <Vec (*multiply_add)(Vec, Vec, Vec) = mul_add, int64_t lead = 0>
+  YOKE_INLINE void add_product(const float* a, int64_t a_row, int64_t a_step, const float* b, int64_t b_step,
+                               int64_t depth) {
 #pragma GCC unroll 4
     for (int64_t k = 0; k < depth; ++k, a += a_step, b += b_step) {
       if (lead > 0) __builtin_prefetch(b + lead * b_step);
