@@ -163,6 +163,22 @@ void add_reductions(Draft& draft, const StepShape& shape) {
   settle_after(draft.back());
 }
 
+// Where no forward pass follows a backward one, the gradients move into the memory that activations leave.
+// Otherwise all exist beside a whole set of activations anyway, and taking them first leaves no gaps.
+void add_allotments(Draft& draft, const StepShape& shape) {
+  const auto is_forward = [](const DraftEntry& entry) { return entry.work.act == Act::forward; };
+  const bool late = std::ranges::is_partitioned(draft, is_forward);
+  std::vector<bool> allotted(shape.tied_bucket() + 1);
+  for (DraftEntry& entry : draft) {
+    if (!writes_gradients(shape, entry.work)) continue;
+    std::vector<Action>& before = (late ? entry : draft.front()).before;
+    for (const int64_t bucket : buckets_of(shape, entry.work.unit)) {
+      if (!allotted[bucket]) before.insert(before.begin(), {Act::allot, bucket});
+      allotted[bucket] = true;
+    }
+  }
+}
+
 void add_offloading(Draft& draft, const StepShape& shape) {
   // By unit and microbatch, the entry of a forward pass whose backward pass has not begun.
   constexpr int64_t none = -1;

@@ -21,5 +21,7 @@ void add_messages(Draft& draft, const StepShape& shape);
 void add_gathers(Draft& draft, const StepShape& shape);
 void add_reductions(Draft& draft, const StepShape& shape);
 void add_offloading(Draft& draft, const StepShape& shape);
+// Puts its actions at the front of `before`.
+void add_allotments(Draft& draft, const StepShape& shape);
 
 }  // namespace yoke

@@ -25,6 +25,7 @@ constexpr const char* act_names[] = {"load",
                                      "fetch",
                                      "gather",
                                      "release",
+                                     "allot",
                                      "reduce",
                                      "settle",
                                      "sum_replicas",
@@ -41,6 +42,10 @@ std::string describe(const Action& action) {
   if (!names_microbatch(action.act)) return name;
   if (action.act <= Act::unload) return fmt::format("{} of microbatch {}", name, action.microbatch);
   return fmt::format("{} of unit {}, microbatch {}", name, action.unit, action.microbatch);
+}
+
+bool writes_gradients(const StepShape& shape, const Action& action) {
+  return computes(action.act) && (action.act >= Act::backward || action.unit == shape.stages.units() - 1);
 }
 
 bool is_sharded(const Layout& layout, Shard part) { return layout.shards() > 1 && layout.shard >= part; }

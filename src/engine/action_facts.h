@@ -21,6 +21,8 @@ constexpr bool needs_weights(const Action& action) {
   return computes(action.act) && (action.unit > 0 || action.act == Act::forward);
 }
 
+// Whether the action, in a training step, writes gradients of that unit's buckets.
+bool writes_gradients(const StepShape& shape, const Action& action);
 // Whether `part` is really divided among several ranks.
 bool is_sharded(const Layout& layout, Shard part);
 // Neither the embedding nor the head.

@@ -29,6 +29,7 @@ struct UnitState {
 struct BucketState {
   bool is_own = false;
   bool held = false;
+  bool allotted = false;
   bool written = false;  // Since the last reduce.
   bool reducing = false;
   bool reduced = false;
@@ -119,11 +120,11 @@ class Checker {
     UnitState& state = state_of(action.unit);
     require(state.kept == Kept::on_device || state.kept == Kept::fetched, "what it kept is not fetched");
     const bool is_head = !has(action.unit + 1);
-    const bool writes_gradients = action.act >= Act::backward || (training_ && is_head);
     for (const int64_t number : buckets_of(shape_, action.unit)) {
       BucketState& bucket = buckets_[number];
       require(bucket.held || !needs_weights(action), "its weights are not held");
-      if (!writes_gradients) continue;
+      if (!training_ || !writes_gradients(shape_, action)) continue;
+      require(bucket.allotted, "its gradients have no memory");
       require(!bucket.summed && (!bucket.reduced || is_sharded(shape_.layout, Shard::gradients)),
               "it writes gradients after their last reduce");
       bucket.written = true;
@@ -188,6 +189,10 @@ class Checker {
     if (action.act == Act::release) {
       require(is_sharded(shape_.layout, Shard::parameters), "parameters are not sharded");
       return advance(bucket.held, true, false, "the weights are not held");
+    }
+    if (action.act == Act::allot) {
+      require(training_, "evaluation has no gradients");
+      return advance(bucket.allotted, false, true, "the gradients already have memory");
     }
     if (action.act == Act::reduce) {
       advance(bucket.written, true, false, "there are no new gradients");

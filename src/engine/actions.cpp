@@ -67,6 +67,7 @@ std::vector<Action> training_actions(const StepShape& shape, int stage) {
   add_gathers(draft, shape);
   if (shape.offload_activations) add_offloading(draft, shape);
   add_reductions(draft, shape);
+  add_allotments(draft, shape);
   std::vector<Action> actions = with_loads(flattened(draft), shape.microbatches);
   actions.insert(actions.end(), {{Act::sum_copies}, {Act::sum_loss}, {Act::update}});
   return actions;

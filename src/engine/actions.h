@@ -40,6 +40,9 @@ enum class Act : uint8_t {
   // These name a bucket. Unless parameters are sharded, one gather serves until the next update.
   gather,   // Starts an all-gather of its weights over the shards.
   release,  // Frees them; only where parameters are sharded.
+  // Takes the memory for the step's gradients, before any is written. Where they are sharded, that is only
+  // the rank's shard.
+  allot,
   // Starts a reduce-scatter of its gradients over the shards. Where gradients are sharded it takes their
   // buffer away, later gradients go to a new one, and it may be repeated once settled. Otherwise it comes
   // once, after the last gradient.
@@ -49,7 +52,7 @@ enum class Act : uint8_t {
 
   sum_copies,  // Waits for those, then sums what several tensor ranks hold, and a matrix that both ends hold.
   sum_loss,    // Over the world, with the routers' tallies.
-  update,      // Takes the gradient's norm over the world, clips, and applies the optimizer.
+  update,      // Clips the gradients by their norm over the world, applies the optimizer, and frees them.
 };
 
 enum class Keep : uint8_t { nothing, input, tape };

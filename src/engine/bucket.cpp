@@ -19,23 +19,22 @@ Bucket::Bucket(BucketPlan plan, Device& device, const Holders& holders, DType pr
       device_(device),
       shards_(holders.shards),
       replicas_(holders.replicas),
+      trainable_(trainable),
       shards_values_(shards_.size() > 1 && holders.shard >= Shard::parameters),
       shards_grads_(shards_.size() > 1 && holders.shard >= Shard::gradients) {
-  const auto make = [&](Tensor& whole, bool sharded, DType dtype) {
-    if (sharded) return zeros(device, 1, plan_.size / shards_.size(), dtype);
-    whole = zeros(device, 1, plan_.size, dtype);
-    return shard_of(whole);
-  };
-  own_values_ = make(values_, shards_values_, plan_.is_nf4() ? DType::i32 : precision);
+  const DType dtype = plan_.is_nf4() ? DType::i32 : precision;
+  if (!shards_values_) values_ = zeros(device, 1, plan_.size, dtype);
+  own_values_ = values_ ? shard_of(values_) : zeros(device, 1, plan_.size / shards_.size(), dtype);
   bind_values();
   for (const BucketPlan::Member& member : plan_.members) {
     const int64_t cols = member.pieces.front().box.cols;
     if (plan_.is_nf4())
       member.parameter->value = Tensor::shape_only(member.elements() / cols, cols, precision);
   }
-  if (!trainable) return;
-  own_grads_ = make(grads_, shards_grads_, DType::f32);
-  bind(&Param::grad, grads_);
+}
+
+int64_t Bucket::allotted_bytes() const {
+  return trainable_ ? (shards_grads_ ? own_values_.size() : plan_.size) * size_of(DType::f32) : 0;
 }
 
 std::pair<int64_t, int64_t> Bucket::in_shard(int64_t begin, int64_t end) const {
@@ -83,30 +82,45 @@ void Bucket::release() {
   bind_values();
 }
 
-void Bucket::blank_gradients() {
-  for (const BucketPlan::Member& member : plan_.members) member.parameter->grad_is_blank = true;
+// Kernels can only add to a vector's gradient, so the vectors are cleared at once with the padding around
+// them.
+void Bucket::take_whole_gradients() {
+  grads_ = Tensor::empty(device_, 1, plan_.size, DType::f32);
+  bind(&Param::grad, grads_);
+  int64_t from = 0;
+  const auto clear_up_to = [&](int64_t end) {
+    if (from < end) device_.kernels().zero(grads_.view().slice_cols(from, end - from));
+  };
+  for (const BucketPlan::Member& member : plan_.members) {
+    member.parameter->grad_is_blank = !member.parameter->spec.is_vector;
+    if (member.parameter->spec.is_vector) continue;
+    clear_up_to(member.offset());
+    from = member.offset() + member.size;
+  }
+  clear_up_to(plan_.size);
 }
 
-void Bucket::begin_step() {
-  has_own_grads_ = false;
-  blank_gradients();
+void Bucket::allot() {
+  if (!trainable_) return;
+  free_gradients();  // Those of a step that never came to its update.
+  if (!shards_grads_) take_whole_gradients();
+  own_grads_ = grads_ ? shard_of(grads_) : Tensor::empty(device_, 1, own_values_.size(), DType::f32);
 }
 
 void Bucket::open_gradients() {
-  if (grads_ || !own_grads_) return;
-  grads_ = Tensor::empty(device_, 1, plan_.size, DType::f32);
-  int64_t next = plan_.size;
-  for (auto member = plan_.members.rbegin(); member != plan_.members.rend(); ++member) {
-    const int64_t end = member->offset() + member->size;
-    if (end < next) device_.kernels().zero(grads_.view().slice_cols(end, next - end));
-    next = member->offset();
-  }
+  if (!trainable_) return;
+  YOKE_CHECK(own_grads_);
+  if (!grads_) take_whole_gradients();
+}
+
+void Bucket::free_gradients() {
+  grads_ = own_grads_ = {};
+  has_own_grads_ = false;
   bind(&Param::grad, grads_);
-  blank_gradients();
 }
 
 void Bucket::reduce() {
-  if (!own_grads_) return;
+  if (!trainable_) return;
   open_gradients();
   // A weight that no token reached still holds rubbish.
   for (const BucketPlan::Member& member : plan_.members) member.parameter->grad_to_add_to();
@@ -127,7 +141,7 @@ void Bucket::settle() {
 }
 
 void Bucket::sum_replicas() {
-  if (own_grads_) replicating_ = replicas_.all_reduce(own_grads_.view());
+  if (trainable_) replicating_ = replicas_.all_reduce(own_grads_.view());
 }
 
 void Bucket::await_replicas() { finish(replicas_, replicating_); }

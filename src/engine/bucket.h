@@ -16,9 +16,10 @@ struct Holders {
 };
 
 // The working weights and the gradients of some parameters, and their way through a step: actions.h says what
-// each call means. The rank always has its own shard of both. Where the layout shards them, the whole of them
-// exists only while it is in use, and the parameters are bound to it for that long. A bucket that is not
-// trainable has no gradients, and ignores the calls that concern them.
+// each call means. The rank always has its own shard of the weights, and that of the gradients from `allot`
+// to `free_gradients`. Where the layout shards them, the whole of them exists only while it is in use, and
+// the parameters are bound to it for that long. A bucket that is not trainable has no gradients, and ignores
+// the calls that concern them.
 class Bucket {
  public:
   Bucket(BucketPlan plan, Device& device, const Holders& holders, DType precision, bool trainable);
@@ -27,6 +28,8 @@ class Bucket {
   int64_t shard_first() const { return own_values_.size() * shards_.rank(); }
   const Tensor& own_values() const { return own_values_; }
   const Tensor& own_grads() const { return own_grads_; }
+  bool is_trainable() const { return trainable_; }
+  int64_t allotted_bytes() const;
   // The part of the elements from `begin` up to `end` that is in the shard: its offset there, and its size.
   std::pair<int64_t, int64_t> in_shard(int64_t begin, int64_t end) const;
 
@@ -34,24 +37,26 @@ class Bucket {
   void await_gather();
   void release();
 
-  void begin_step();
+  void allot();
   // Before anything writes a gradient.
   void open_gradients();
   void reduce();
   void settle();
   void sum_replicas();
   void await_replicas();
+  void free_gradients();
 
  private:
   Tensor shard_of(const Tensor& whole) const;
   void bind(Tensor Param::*field, const Tensor& whole);
   void bind_values();
-  void blank_gradients();
+  void take_whole_gradients();
 
   BucketPlan plan_;
   Device& device_;
   Group& shards_;
   Group& replicas_;
+  bool trainable_;
   bool shards_values_;
   bool shards_grads_;
 

@@ -77,7 +77,6 @@ StepResult Executor::assess(const StepInput& input) {
 StepResult Executor::run(std::span<const Action> actions, const StepInput& input) {
   in_flight_.clear();
   pairs_ = {};
-  params_.begin_step();
   device_.kernels().zero(totals_.view());
   for (const Action& action : actions) {
     for (ActionObserver* observer : observers_) observer->begins(action);
@@ -159,6 +158,8 @@ void Executor::perform(const Action& action, const StepInput& input) {
       return params_.with_bucket(unit, &Bucket::gather);
     case Act::release:
       return params_.with_bucket(unit, &Bucket::release);
+    case Act::allot:
+      return params_.with_bucket(unit, &Bucket::allot);
     case Act::reduce:
       return params_.with_bucket(unit, &Bucket::reduce);
     case Act::settle:
@@ -171,7 +172,8 @@ void Executor::perform(const Action& action, const StepInput& input) {
     case Act::sum_loss:
       return sum_losses();
     case Act::update:
-      return update(input);
+      update(input);
+      return params_.free_gradients();
   }
 }
 

@@ -195,7 +195,7 @@ void ParamStore::add_span(int64_t begin, int64_t end, Treatment treatment) {
   const Bucket& bucket = holdings_.back().bucket;
   const auto [offset, size] = bucket.in_shard(begin, end);
   if (size == 0) return;
-  Span span{.treatment = treatment, .grads = bucket.own_grads().part(offset, 1, size)};
+  Span span{.treatment = treatment, .bucket = &bucket, .offset = offset, .size = size};
   if (bucket.own_values().dtype() != DType::f32) span.rounded = bucket.own_values().part(offset, 1, size);
   for (const Tensor& state : holdings_.back().states) span.states.push_back(state_part(state, offset, size));
   if (treatment.takes_muon) span.states.resize(1);
@@ -205,7 +205,7 @@ void ParamStore::add_span(int64_t begin, int64_t end, Treatment treatment) {
 std::vector<const Bucket*> ParamStore::trained_buckets() const {
   std::vector<const Bucket*> buckets;
   for (const Holding& holding : holdings_) {
-    if (holding.bucket.own_grads()) buckets.push_back(&holding.bucket);
+    if (holding.bucket.is_trainable()) buckets.push_back(&holding.bucket);
   }
   return buckets;
 }
@@ -296,8 +296,8 @@ void ParamStore::with_bucket(int64_t number, void (Bucket::*call)()) {
   for (auto found = first; found != end; ++found) (found->second->*call)();
 }
 
-void ParamStore::begin_step() {
-  for (auto& [number, bucket] : buckets_) bucket->begin_step();
+void ParamStore::free_gradients() {
+  for (auto& [number, bucket] : buckets_) bucket->free_gradients();
 }
 
 // Coming after the sums over data ranks, this moves only shards, and leaves all the copies the same bits.
@@ -305,7 +305,7 @@ void ParamStore::sum_copies() {
   std::vector<std::pair<Group*, Group::Ticket>> sums;
   for (Holding& holding : holdings_) {
     Bucket& bucket = holding.bucket;
-    if (!bucket.own_grads()) continue;
+    if (!bucket.is_trainable()) continue;
     bucket.await_replicas();
     for (const BucketPlan::Region& region : bucket.plan().regions) {
       const auto [offset, size] = bucket.in_shard(region.begin, region.end);
@@ -320,7 +320,7 @@ void ParamStore::sum_copies() {
 void ParamStore::add_squared_norm(View total) const {
   for (const Holding& holding : holdings_) {
     const Bucket& bucket = holding.bucket;
-    if (!bucket.own_grads()) continue;
+    if (!bucket.is_trainable()) continue;
     for (const BucketPlan::Region& region : bucket.plan().regions) {
       const auto [offset, size] = bucket.in_shard(region.begin, region.end);
       if (size == 0 || !is_first_copy(holding, region.copies)) continue;

@@ -48,9 +48,13 @@ class ParamStore {
   // Owned elements that one optimizer pass can take: flat tensors of equal length.
   struct Span {
     Treatment treatment;
-    Tensor rounded;  // Only in bf16.
-    Tensor grads;
+    const Bucket* bucket = nullptr;
+    int64_t offset = 0;  // In the bucket's shard.
+    int64_t size = 0;
+    Tensor rounded;              // Only in bf16.
     std::vector<Tensor> states;  // As state_names() lists them; each on the device or on its host().
+
+    Tensor grads() const { return bucket->own_grads().part(offset, 1, size); }
   };
 
   // A rectangle of one parameter that this rank owns.
@@ -85,16 +89,16 @@ class ParamStore {
   // Of moments_state it is a widened copy.
   Tensor stored(const std::string& state, const Slice& slice) const;
 
-  // Its summed gradient, likewise. Not for a buffer.
+  // Its summed gradient, likewise, until the update ends. Not for a buffer.
   Tensor gradient(const Slice& slice) const;
 
   // Makes one call on each bucket that this rank has under that number of actions.h.
   void with_bucket(int64_t number, void (Bucket::*call)());
-  void begin_step();
   // Completes the gradients of values that several tensor ranks or stages hold.
   void sum_copies();
   // total += the squares of the gradients that no other rank counts.
   void add_squared_norm(View total) const;
+  void free_gradients();
 
  private:
   struct Holding {

@@ -67,6 +67,7 @@ class Translator {
       case Act::evict:
       case Act::fetch:
       case Act::release:
+      case Act::allot:
         return;
     }
   }

@@ -9,8 +9,7 @@ namespace {
 
 // After this many, a step only repeats itself.
 int64_t microbatches_to_peak(const Layout& layout) {
-  if (layout.pipeline > 1) return int64_t{4} * layout.pipeline;
-  return layout.shards() > 1 ? 2 : 1;
+  return layout.pipeline > 1 ? int64_t{4} * layout.pipeline : 2;
 }
 
 StepInput blank_input(int64_t rows, const ExecutorOptions& options, int64_t microbatches,
@@ -47,7 +46,9 @@ Rehearsal rehearse(const JsonValue& config, Device& real, const ExecutorOptions&
                    const RehearsedStep& step) {
   DryDevice device(real);
   Executor executor(config, device, Mesh::rehearsal(step.layout, step.position), options);
-  const int64_t parameter_bytes = device.pool().live_bytes();
+  int64_t parameter_bytes = device.pool().live_bytes();
+  for (const Bucket* bucket : executor.params().trained_buckets())
+    parameter_bytes += bucket->allotted_bytes();
 
   // An interleaved pipeline takes microbatches in rounds, so those beyond whole rounds count too.
   const int64_t microbatches = std::min(

@@ -17,7 +17,7 @@ struct RehearsedStep {
 
 struct Rehearsal {
   int64_t peak_bytes = 0;       // Of tensors, exactly as the real device's pool will report it.
-  int64_t parameter_bytes = 0;  // The weights, gradients and optimizer's state that stay on the device.
+  int64_t parameter_bytes = 0;  // The weights, gradients and optimizer's state on the device at an update.
   int64_t host_bytes = 0;       // The most that is offloaded.
   double flops = 0;             // Of one microbatch.
 };

@@ -28,7 +28,7 @@ class Piece {
   void apply(const Optimizer& optimizer, Update update, float embedding_lr, int64_t number) {
     await_copies();
     update.weights = states_.front().view();
-    update.grads = part(span_.grads).view();
+    update.grads = part(span_.grads()).view();
     if (span_.rounded) update.rounded = part(span_.rounded).view();
     if (!span_.treatment.decays) update.weight_decay = 0;
     if (span_.treatment.has_embedding_lr) update.lr = embedding_lr;
@@ -51,7 +51,7 @@ class Piece {
   }
 
  private:
-  Device& device() const { return span_.grads.device(); }
+  Device& device() const { return span_.bucket->own_values().device(); }
   bool is_offloaded(const Tensor& state) const { return &state.device() != &device(); }
   Tensor part(const Tensor& whole) const { return state_part(whole, first_, size_); }
   void await_copies() {
@@ -71,7 +71,7 @@ void update_spans(const ParamStore& params, const Optimizer& optimizer, const Up
                   float embedding_lr, int64_t number) {
   std::vector<Piece> pieces;
   for (const ParamStore::Span& span : params.spans()) {
-    const int64_t size = span.grads.size();
+    const int64_t size = span.size;
     const int64_t most = &span.states.back().device() == &params.device() ? size : offloaded_piece;
     for (int64_t first = 0; first < size; first += most)
       pieces.emplace_back(span, first, std::min(most, size - first));

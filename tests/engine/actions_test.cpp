@@ -118,6 +118,22 @@ TEST(Actions, ATiedMatrixIsReducedAfterItsLastUseOnEachStageThatHasIt) {
   EXPECT_EQ(reductions(3, 2), "backward2 reduce2 reduce3");
 }
 
+TEST(Actions, GradientsTakeTheirMemoryLateWhereNoForwardPassFollows) {
+  const auto allotments = [](int stages, int stage, int64_t microbatches) {
+    StepShape shape = shape_of({.pipeline = stages}, 4, microbatches);
+    shape.tied = true;
+    return only(training_actions(shape, stage), {allot, forward, backward});
+  };
+  EXPECT_EQ(allotments(1, 0, 1),
+            "forward0 forward1 forward2 allot4 allot3 forward3 backward3 "
+            "allot2 backward2 allot1 backward1 allot0 backward0");
+  EXPECT_THAT(allotments(1, 0, 2), testing::StartsWith("allot0 allot1 allot2 allot4 allot3 forward0"));
+  EXPECT_EQ(
+      allotments(2, 0, 2),
+      "forward0 forward1 forward0 forward1 allot1 backward1 allot4 allot0 backward0 backward1 backward0");
+  EXPECT_THAT(allotments(2, 1, 2), testing::StartsWith("allot2 allot4 allot3 forward2"));
+}
+
 TEST(Actions, OffloadingOverlapsAUnitEachWayAndSparesTheLastBlock) {
   StepShape shape = shape_of({}, 5, 1);
   shape.offload_activations = true;

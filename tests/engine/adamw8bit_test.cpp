@@ -130,6 +130,7 @@ Path awkward_llama(const TempDir& dir) {
 void update_by_marks(Rig& rig, int first, int last) {
   ParamStore& params = rig.executor.params();
   const Tensor norm = zeros(*rig.device, 1, 1, DType::f64);
+  rig.zero_gradients();
   for (int step = first; step <= last; ++step) {
     for (const ParamStore::Slice& slice : params.slices()) {
       if (slice.spec->is_buffer) continue;
@@ -224,7 +225,7 @@ TEST(AdamW8Bit, ItsStateIsUnder2Point1BytesAWeight) {
   ASSERT_FALSE(rig.executor.params().spans().empty());
   for (const ParamStore::Span& span : rig.executor.params().spans()) {
     ASSERT_EQ(span.states.size(), 2U);
-    EXPECT_LT(10 * span.states[1].bytes(), 21 * span.grads.size());
+    EXPECT_LT(10 * span.states[1].bytes(), 21 * span.size);
   }
 }
 

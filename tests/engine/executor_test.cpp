@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "engine/generator.h"
@@ -13,10 +14,10 @@ TEST(Executor, EverySplitOfTheBatchGivesTheSameLossAndGradientsUnderDropout) {
   const TempDir dir;
   const Rows rows = random_rows(5, 19);
   Rig whole(gpt2_with_dropout(dir));
-  const StepResult expected = whole.executor.train(input_of(rows, 5));
+  const StepResult expected = whole.train(input_of(rows, 5));
   for (const int64_t micro : {1, 2, 3}) {
     Rig split(gpt2_with_dropout(dir));
-    const StepResult result = split.executor.train(input_of(rows, micro));
+    const StepResult result = split.train(input_of(rows, micro));
     EXPECT_NEAR(result.loss, expected.loss, 1e-6);
     EXPECT_NEAR(result.grad_norm, expected.grad_norm, 1e-5);
     EXPECT_TRUE(all_close(split.gradients(), whole.gradients(), 1e-5));
@@ -33,12 +34,12 @@ TEST(Executor, MicrobatchesWeighByTheirTargets) {
   const double three = rig.executor.evaluate(input_of({rows[1]}, 1));
   StepInput both = input_of(rows, 1);
   both.targets = 4;
-  EXPECT_NEAR(rig.executor.train(both).loss, (one + 3 * three) / 4, 1e-6);
+  EXPECT_NEAR(rig.train(both).loss, (one + 3 * three) / 4, 1e-6);
 
   Rig joined(golden("llama"));
   StepInput together = input_of(rows, 2);
   together.targets = 4;
-  joined.executor.train(together);
+  joined.train(together);
   EXPECT_TRUE(all_close(rig.gradients(), joined.gradients(), 1e-5));
 }
 
@@ -125,6 +126,47 @@ TEST(Executor, AStepLeavesNothingBehindAndASteadyOneAsksForNoMemory) {
   const std::tuple first = {pool.live_bytes(), pool.peak_bytes(), pool.segments().size()};
   for (int step = 0; step < 3; ++step) rig.executor.train(input_of(random_rows(3, 30), 2));
   EXPECT_EQ(std::tuple(pool.live_bytes(), pool.peak_bytes(), pool.segments().size()), first);
+}
+
+TEST(Executor, GradientsInTheActivationsPlaceSaveMemoryAndChangeNoBit) {
+  const TempDir dir;
+  for (const Path& model : {gpt2_with_dropout(dir), golden("qwen3"), golden("deepseek_v3")}) {
+    Rig late(model);
+    Rig early(model);
+    std::vector<Action> actions = training_actions(early.executor.step_shape(1), 0);
+    std::ranges::stable_partition(actions, [](const Action& action) { return action.act == Act::allot; });
+    StepInput input = input_of(random_rows(2, 30), 2);
+    for (; input.update_number <= 2; ++input.update_number)
+      EXPECT_EQ(late.executor.train(input).grad_norm, early.executor.run(actions, input).grad_norm);
+    EXPECT_EQ(late.state(), early.state());
+    EXPECT_LT(late.device->pool().peak_bytes(), early.device->pool().peak_bytes());
+  }
+}
+
+TEST(Executor, GradientsHaveTheSameAddressesInEverySteadyStepAndNoneBetweenSteps) {
+  struct Addresses final : ActionObserver {
+    void begins(const Action& action) override {
+      if (action.act != Act::update) return;
+      steps.emplace_back();
+      for (const Bucket* bucket : buckets) steps.back().push_back(bucket->own_grads().view().data);
+    }
+    void ends(const Action& /*action*/) override {}
+
+    std::vector<const Bucket*> buckets;
+    std::vector<std::vector<const void*>> steps;
+  };
+  for (const int64_t micro : {1, 2}) {
+    Addresses seen;
+    Rig rig(golden("qwen3"));
+    seen.buckets = rig.executor.params().trained_buckets();
+    rig.executor.add_observer(seen);
+    for (int step = 0; step < 3; ++step) {
+      rig.executor.train(input_of(random_rows(2, 9), micro));
+      rig.executor.evaluate(input_of(random_rows(1, 5), 1));
+    }
+    EXPECT_EQ(seen.steps[1], seen.steps[2]);
+    for (const Bucket* bucket : seen.buckets) EXPECT_FALSE(bucket->own_grads());
+  }
 }
 
 TEST(Rehearsal, CountsTheVeryBytesOfTheRealStep) {

@@ -141,6 +141,7 @@ TEST_F(Experts, TheNormCountsDenseWeightsAndEachExpertOnce) {
     clipping.clip = 1;
     Trial trial{.model = deepseek(), .layout = layout, .options = {.optimizer = clipping}, .steps = 0};
     trial.before = [&](Rig& rig) {
+      rig.zero_gradients();
       ParamStore& params = rig.executor.params();
       for (const ParamStore::Slice& slice : params.slices()) {
         const auto found = gradients.lower_bound({slice.spec->name, slice.box.row});
@@ -220,7 +221,7 @@ TEST_F(Experts, Bf16FollowsFp32WhereNoPickCanChange) {
   const std::vector<float> biases = {4.001F, 4.002F, 4.003F, 4.004F};
   set_biases(narrow, biases);
   const StepInput input = input_of(random_rows(3, 19), 2);
-  EXPECT_NEAR(narrow.executor.train(input).loss, wide.executor.train(input).loss, 0.02);
+  EXPECT_NEAR(narrow.train(input).loss, wide.train(input).loss, 0.02);
   EXPECT_TRUE(all_close(narrow.gradients(), wide.gradients(), 0.1));
   EXPECT_EQ(narrow.state().at(bias_name), biases);
 }

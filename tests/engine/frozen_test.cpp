@@ -188,12 +188,12 @@ TEST_F(Frozen, OnlyTheAdapterHasGradientsSlicesAndFp32Masters) {
   const Values before = rig.state();
   const std::vector<float> bias = router_biases(model).back()->value.download<float>();
   StepInput input = input_of(random_rows(2, 9), 1);
-  for (; input.update_number <= 2; ++input.update_number) rig.executor.train(input);
+  for (; input.update_number <= 2; ++input.update_number) rig.train(input);
   const Values after = rig.state();
   for (const Parameter& parameter : model.params()) {
     const ParamSpec& spec = parameter.spec;
     EXPECT_EQ(parameter.is_trained, spec.is_adapter) << spec.name;
-    EXPECT_EQ(static_cast<bool>(parameter.grad), spec.is_adapter) << spec.name;
+    EXPECT_EQ(rig.gradients().contains(spec.name), spec.is_adapter) << spec.name;
     EXPECT_EQ(static_cast<bool>(parameter.value), !spec.is_nf4) << spec.name;
     ASSERT_EQ(after.contains(spec.name), spec.is_adapter) << spec.name;
     if (!spec.is_adapter) continue;

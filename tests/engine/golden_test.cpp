@@ -50,7 +50,7 @@ class Golden : public testing::TestWithParam<std::string> {
 
 TEST_P(Golden, LossAndEveryGradientMatch) {
   Rig rig(folder);
-  EXPECT_NEAR(rig.executor.train(input_of(rows(), 2)).loss, expected("loss")[0], 1e-5);
+  EXPECT_NEAR(rig.train(input_of(rows(), 2)).loss, expected("loss")[0], 1e-5);
   EXPECT_TRUE(all_close(rig.gradients(), expected_gradients(rig.executor.model()), 1e-4));
 }
 
@@ -70,7 +70,7 @@ TEST_P(Golden, Bf16FollowsFp32) {
   StepInput input = input_of(rows(), 1);
   for (input.lr = 1e-3; input.update_number <= 20; ++input.update_number) {
     const double loss = wide.executor.train(input).loss;
-    EXPECT_NEAR(narrow.executor.train(input).loss, loss, 0.02 * loss) << "step " << input.update_number;
+    EXPECT_NEAR(narrow.train(input).loss, loss, 0.02 * loss) << "step " << input.update_number;
     // Rounding sends a token near a tie to another expert.
     if (input.update_number > 1 || wide.executor.model().mixture().layers > 0) continue;
     EXPECT_TRUE(all_close(narrow.gradients(), expected_gradients(narrow.executor.model()), 0.12));

@@ -22,8 +22,8 @@ class Gpu : public testing::TestWithParam<TestGpu> {
     Rig card = rig(model, options);
     StepInput input = input_of(random_rows(3, 21), 2);
     for (input.lr = 1e-3; input.update_number <= 4; ++input.update_number) {
-      const StepResult expected = cpu.executor.train(input);
-      const StepResult result = card.executor.train(input);
+      const StepResult expected = cpu.train(input);
+      const StepResult result = card.train(input);
       EXPECT_NEAR(result.loss, expected.loss, absolute + relative * expected.loss)
           << model << " step " << input.update_number;
       if (options.precision != DType::f32 || input.update_number > 1) continue;

@@ -149,7 +149,7 @@ TEST_F(Layouts, AGradientThatIsNotFiniteOnOneRankLeavesEveryRankAlone) {
       rig.executor.run({actions.begin(), sums + 1}, input);
       if (rig.executor.mesh().position() == 5) {
         const float bad = NAN;
-        rig.executor.params().spans().front().grads.part(0, 1, 1).upload(&bad);
+        rig.executor.params().spans().front().grads().part(0, 1, 1).upload(&bad);
       }
       EXPECT_FALSE(std::isfinite(rig.executor.run({sums + 1, actions.end()}, input).grad_norm));
     };
@@ -187,7 +187,7 @@ TEST_F(Layouts, RehearsalCountsTheVeryBytesOfEachRank) {
                             .optimizer = test_adamw,
                             .offload = static_cast<Offload>(random() % 4),
                             .seq_len = 12}};
-    const auto microbatches = static_cast<int64_t>(1 + random() % 20);
+    const auto microbatches = static_cast<int64_t>(1 + random() % (number % 3 == 0 ? 3 : 20));
     trial.rows = random_rows(microbatches * trial.layout.data, 12);
     trial.after = [&](Rig& rig) {
       const Mesh& mesh = rig.executor.mesh();

@@ -63,14 +63,6 @@ void load(Rig& rig, const Values& values = {}) {
   rig.executor.params().load(weights_state, Weights(values), 1);
 }
 
-Values trained_gradients(const Rig& rig) {
-  Values values;
-  for (const Parameter& parameter : rig.executor.model().params()) {
-    if (parameter.is_trained) values[parameter.spec.name] = parameter.grad.download<float>();
-  }
-  return values;
-}
-
 // The parameter that holds a Hugging Face tensor, and the tensor's first row in it.
 std::pair<const ParamSpec*, int64_t> find_tensor(const Model& model, const std::string& name) {
   for (const Parameter& parameter : model.params()) {
@@ -124,10 +116,10 @@ class Lora : public testing::Test {
     each_term(model, values, values, values, [&](float& w, float& b, float& a) { w += scale * b * a; });
     Rig merged(write(config_of(name)), {.optimizer = raw_sgd}, 1);
     load(merged, values);
-    EXPECT_NEAR(rig.executor.train(input).loss, merged.executor.train(input).loss, 1e-5);
+    EXPECT_NEAR(rig.train(input).loss, merged.train(input).loss, 1e-5);
 
     Values whole = merged.gradients();
-    const Values actual = trained_gradients(rig);
+    const Values actual = rig.gradients();
     Values expected;
     for (const auto& [factor, grad] : actual) expected[factor].resize(grad.size());
     each_term(model, whole, values, expected, [&](float& dw, float& b, float& da) { da += scale * dw * b; });
@@ -268,8 +260,8 @@ TEST_F(Lora, GradientsUnderDropoutMatchFiniteDifferences) {
     Rig rig(adapted(name, dropping), {.optimizer = raw_sgd}, 1);
     load(rig);
     const Values values = read_all(rig.executor.model(), Weights());
-    rig.executor.train(input);
-    for (const auto& [factor, grad] : trained_gradients(rig)) {
+    rig.train(input);
+    for (const auto& [factor, grad] : rig.gradients()) {
       // The first block's gradients have passed through all the others.
       if (!factor.starts_with("blocks.0.")) continue;
       double norm = 0;
@@ -302,8 +294,8 @@ TEST_F(Lora, RecomputationAndOffloadChangeNoBit) {
     const auto gradients = [&](Recompute recompute, Offload offload) {
       Rig rig(adapted(name, dropping), {.recompute = recompute, .optimizer = raw_sgd, .offload = offload}, 1);
       load(rig);
-      rig.executor.train(input);
-      return trained_gradients(rig);
+      rig.train(input);
+      return rig.gradients();
     };
     const Values expected = gradients(Recompute::none, Offload::none);
     EXPECT_EQ(gradients(Recompute::none, Offload::all), expected);
@@ -316,7 +308,7 @@ TEST_F(Lora, RecomputationAndOffloadChangeNoBit) {
 TEST_F(Lora, AnAdapterKeepsNoInputOfItsOwn) {
   const auto peak = [&](Recompute recompute) {
     Rig rig(adapted(llama, dropping), {.recompute = recompute, .optimizer = raw_sgd}, 1);
-    rig.executor.train(input_of(random_rows(4, 40), 4));
+    rig.train(input_of(random_rows(4, 40), 4));
     return rig.device->pool().peak_bytes();
   };
   EXPECT_EQ(peak(Recompute::none), peak(Recompute::selective));

@@ -81,7 +81,7 @@ TEST(Muon, AGradientThatIsNotFiniteChangesNothingAndLeavesNoTrace) {
     rig.executor.run({actions.begin(), actions.end() - 1}, input);
     const float bad = NAN;
     for (const ParamStore::Span& span : rig.executor.params().spans()) {
-      if (rig.executor.mesh().position() == 0) span.grads.part(0, 1, 1).upload(&bad);
+      if (rig.executor.mesh().position() == 0) span.grads().part(0, 1, 1).upload(&bad);
     }
     EXPECT_FALSE(std::isfinite(rig.executor.run({actions.end() - 1, actions.end()}, input).grad_norm));
   };

@@ -48,8 +48,8 @@ TEST(ReplyHead, GivesWhatTheWholeHeadGivesEvenWithoutATarget) {
     const StepInput input = examples_of(random_rows(3, 9), first_target);
     Rig whole(gpt2_with_dropout(dir));
     Rig replies(gpt2_with_dropout(dir), {.optimizer = test_adamw, .task = Task::sft});
-    const StepResult expected = whole.executor.train(input);
-    const StepResult result = replies.executor.train(input);
+    const StepResult expected = whole.train(input);
+    const StepResult result = replies.train(input);
     EXPECT_NEAR(result.loss, expected.loss, 1e-6);
     EXPECT_NEAR(result.grad_norm, expected.grad_norm, 1e-5);
     if (input.targets > 0) {

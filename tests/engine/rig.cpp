@@ -90,12 +90,32 @@ Rig::Rig(const Path& model, const ExecutorOptions& options, std::unique_ptr<Devi
   executor.params().load(weights_state, *source.weights(1), 2);
 }
 
-Values Rig::gradients() const {
-  Values values;
-  for (const Parameter& parameter : executor.model().params()) {
-    if (!parameter.spec.is_buffer) values[parameter.spec.name] = parameter.grad.download<float>();
-  }
-  return values;
+StepResult Rig::train(const StepInput& input) {
+  struct Copier final : ActionObserver {
+    explicit Copier(const Model& trained) : model(trained) {}
+    void begins(const Action& action) override {
+      if (action.act != Act::update) return;
+      for (const Parameter& parameter : model.params()) {
+        if (parameter.grad) values[parameter.spec.name] = parameter.grad.download<float>();
+      }
+    }
+    void ends(const Action& /*action*/) override {}
+
+    const Model& model;
+    Values values;
+  } copier(executor.model());
+  executor.add_observer(copier);
+  const StepResult result = executor.train(input);
+  executor.remove_observer(copier);
+  gradients_ = std::move(copier.values);
+  return result;
+}
+
+void Rig::zero_gradients() {
+  ParamStore& params = executor.params();
+  for (int64_t bucket = 0; bucket <= executor.step_shape(1).tied_bucket(); ++bucket)
+    params.with_bucket(bucket, &Bucket::allot);
+  for (const Bucket* bucket : params.trained_buckets()) device->kernels().zero(bucket->own_grads().view());
 }
 
 Values Rig::state(const std::string& name) {

@@ -37,13 +37,21 @@ struct Rig {
   Rig(const Path& model, const ExecutorOptions& options, std::unique_ptr<Device> own_device,
       Mesh mesh = Mesh::single_process());
 
-  Values gradients() const;
+  // A step that copies out the trained parameters' gradients, which its update frees. For one process.
+  StepResult train(const StepInput& input);
+  // Of the last such step.
+  const Values& gradients() const { return gradients_.value(); }
+  // Gives the gradients memory outside a step, for a test that writes them itself.
+  void zero_gradients();
   // The owned slices of one of the store's states.
   Values state(const std::string& name = weights_state);
 
   ModelSource source;
   std::unique_ptr<Device> device;
   Executor executor;
+
+ private:
+  std::optional<Values> gradients_;
 };
 
 }  // namespace yoke

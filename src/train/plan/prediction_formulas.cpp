@@ -121,19 +121,31 @@ MemoryPrediction estimate_memory(const PricedStep& step, int stage) {
   // The last microbatch in flight, at each unit of its way back.
   int64_t before = 0;
   int64_t after = kept_for_weights;
+  // Where all forward passes come first, the earlier units' gradients have no memory yet.
+  const bool allots_late = in_flight == shape.microbatches * layout.chunks;
+  int64_t unallotted = 0;
   for (size_t i = 0; i < units.size(); ++i) {
     if (std::ranges::binary_search(shape.stages.bounds, units[i])) before = 0;
     const PricedUnit& unit = step.unit(units[i]);
     after -= unit.profile.kept_for_weights;
     const int64_t fetched =
         i > 0 && step.unit(units[i - 1]).offloads ? step.unit(units[i - 1]).profile.kept : 0;
-    const int64_t activations = waiting + before + fetched + unit.profile.peak + after;
-    const int64_t buffers = buffers_around(step, units, i, all);
+    int64_t activations = waiting + before + fetched + unit.profile.peak + after;
+    int64_t buffers = buffers_around(step, units, i, all);
+    // These two count only what the peak has beyond all the gradients, and give up the rest in proportion.
+    const int64_t beyond = std::max<int64_t>(activations + buffers - unallotted, 0);
+    if (buffers > 0)
+      buffers =
+          static_cast<int64_t>(static_cast<double>(beyond) / static_cast<double>(activations + buffers) *
+                               static_cast<double>(buffers));
+    activations = beyond - buffers;
     if (activations + buffers > memory.activations + memory.buffers)
       std::tie(memory.activations, memory.buffers) = std::pair(activations, buffers);
     if (unit.update_peak > memory.activations + memory.buffers)
       std::tie(memory.activations, memory.buffers) = std::pair(0, unit.update_peak);
     before += stays(units[i]);
+    if (!allots_late) continue;
+    unallotted += unit.bucket.gradients + (units[i] == 0 && layout.pipeline > 1 ? step.tied.gradients : 0);
   }
   memory.worst_peak = memory.peak =
       memory.weights + memory.gradients + memory.optimizer + memory.activations + memory.buffers;

@@ -180,8 +180,11 @@ UnitProfile UnitRehearsals::rehearse_unit(const Example& example, const PlannedS
   const Mesh mesh = mesh_for_one_unit(step.layout, prices_, clock);
   for (Parameter* parameter : example.parameters) parameter->division = {};  // Of an earlier mesh.
   // The first stage has the even runs, and so this unit alone.
-  const ParamStore store(*model_, device_, mesh, Stages{{0, 0, unit, unit + 1, head + 1}},
-                         {.precision = options.precision, .trainable = true});
+  ParamStore store(*model_, device_, mesh, Stages{{0, 0, unit, unit + 1, head + 1}},
+                   {.precision = options.precision, .trainable = true});
+  for (const int64_t bucket : {unit, head + 1}) store.with_bucket(bucket, &Bucket::allot);
+  // All microbatches but the first add to the gradients.
+  for (Parameter& parameter : model_->params()) parameter.grad_is_blank = false;
   const Balancer balancer(*model_, options.balancing, options.assumed_load);
   const Tensor totals = Tensor::empty(device_, 1, 1 + balancer.tally_size(), DType::f64);
   const Microbatch& whole = blank(step.micro_rows * sequences_a_row(options.task), options.seq_len);
