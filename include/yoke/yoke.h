@@ -35,9 +35,13 @@ class Settings {
   // The words of `yoke train`: [RUN.yaml] [key=value ...].
   static Settings load(const std::vector<std::string>& words);
 
-  // As `key=value` would take it.
+  // Moving copies too, so that none is ever empty.
+  Settings(const Settings&) = default;
+  Settings& operator=(const Settings&) = default;
+
+  // As `key=value` would take it. What a run chooses for itself reads as `auto`.
   std::string get(const std::string& key) const;
-  // All of them, as a file that `load` reads.
+  // A file that `load` reads to the same effect. Those that were not given are in it as comments.
   std::string to_yaml() const;
 
  private:
@@ -52,6 +56,8 @@ class Job {
  public:
   // This process alone.
   Job();
+  Job(const Job&) = default;
+  Job& operator=(const Job&) = default;
 
   int rank() const;
   int size() const;
@@ -68,7 +74,7 @@ class Job {
 // once.
 int run_job(const std::function<int(const Job&)>& body);
 
-// By their names in metrics.jsonl, or in `yoke eval --json`.
+// By their names in metrics.jsonl, or in the command's `--json`.
 using Figures = std::map<std::string, double>;
 
 enum class Next : uint8_t { go_on, stop };
@@ -77,7 +83,8 @@ using StepCallback = std::function<Next(int64_t step, const Figures& figures)>;
 struct Outcome {
   bool finished = false;  // Otherwise the same call goes on from `checkpoint`.
   int64_t step = 0;
-  std::string checkpoint;  // Its folder. Empty with `out=off`.
+  std::string checkpoint;  // Its folder. Empty with `out=off`, and at step 0.
+  Figures figures;         // `steps` and `tokens`, and those of the last step if this call took any.
 };
 
 // As `yoke train`, so it resumes. `on_step` runs on each rank after each step; if it asks on any to stop, all
@@ -91,9 +98,10 @@ struct Generation {
   std::string text;  // Without the prompt.
   std::vector<int64_t> token_ids;
   bool ended = false;  // By an end token, and not by `max-tokens`.
+  Figures figures;     // `prompt_tokens` and `cached_tokens`.
 };
 
-// As `yoke generate`, in this process alone. It keeps the model loaded.
+// As `yoke generate`, in this process alone. It loads the weights for its first text, and keeps them.
 class Generator {
  public:
   // The command's flags without their first dashes: {{"max-tokens", "50"}, {"chat", "true"}}.
@@ -101,6 +109,7 @@ class Generator {
 
   explicit Generator(const std::string& model, const Options& options = {});
   ~Generator();
+  // These leave `other` without a model, so its `generate` throws.
   Generator(Generator&& other) noexcept;
   Generator& operator=(Generator&& other) noexcept;
 

@@ -1,9 +1,10 @@
 #include <yoke/yoke.h>
 
 #include <atomic>
+#include <exception>
 
 #include "api/errors.h"
-#include "base/log.h"
+#include "base/error.h"
 #include "comm/job.h"
 #include "comm/pulse.h"
 #include "train/agreement.h"
@@ -46,8 +47,11 @@ struct StopTiming {
   }
 };
 
-// Standard output is the caller's.
-void print_to_log(const std::string& lines) { log_line(std::string_view(lines).substr(0, lines.size() - 1)); }
+Figures figures_by_name(const StepMetrics& metrics) {
+  Figures figures = {{"step", static_cast<double>(metrics.step)}, {"time", metrics.time}};
+  for (const Figure& figure : figures_of(metrics)) figures.emplace(figure.name, figure.value);
+  return figures;
+}
 
 }  // namespace
 
@@ -55,7 +59,7 @@ std::string version() { return YOKE_VERSION; }
 
 Settings Settings::load(const std::vector<std::string>& words) {
   Settings settings;
-  settings.state_ = std::make_shared<State>(State{with_public_errors([&] { return load_settings(words); })});
+  with_public_errors([&] { settings.state_ = std::make_shared<State>(State{load_settings(words)}); });
   return settings;
 }
 
@@ -66,7 +70,13 @@ std::string Settings::get(const std::string& key) const {
   return row->write(state_->settings);
 }
 
-std::string Settings::to_yaml() const { return yoke::to_yaml(state_->settings); }
+// A default that is written out is no longer free: `parallel=auto` would keep it, for one.
+std::string Settings::to_yaml() const {
+  std::string yaml;
+  for (const auto& [key, value] : to_values(state_->settings))
+    yaml += fmt::format("{}{}: {}\n", state_->settings.given(key) ? "" : "# ", key, value);
+  return yaml;
+}
 
 Job::Job() : state_(std::make_shared<State>(State{yoke::Job::alone()})) {}
 
@@ -84,30 +94,44 @@ int run_job(const std::function<int(const Job&)>& body) {
       return body(Access::outside(job));
     } catch (const InputError& error) {
       throw yoke::InputError(error.what());
-    } catch (const Error& error) {
-      throw yoke::Error(error.what());
+    } catch (const std::exception&) {
+      throw;
+    } catch (...) {
+      fail("the program threw something that is no std::exception.");
     }
   });
 }
 
 Outcome train(const Settings& settings, const StepCallback& on_step, const Job& job) {
+  std::exception_ptr callers_own;
   // Given on every rank, so that only some of them need have a callback of their own.
   const auto asks_to_stop = [&](const StepMetrics& metrics) {
-    if (!on_step) return false;
-    Figures figures;
-    for (const Figure& figure : figures_of(metrics)) figures.emplace(figure.name, figure.value);
-    return on_step(metrics.step, figures) == Next::stop;
+    try {
+      return on_step && on_step(metrics.step, figures_by_name(metrics)) == Next::stop;
+    } catch (...) {
+      callers_own = std::current_exception();
+      throw;
+    }
   };
   const StopTiming stop_timing;
-  const RunOutcome outcome = with_public_errors([&] {
-    return yoke::train(Access::agreed(settings, job), Access::inside(job), print_to_log, asks_to_stop);
-  });
-  return {outcome.finished(), outcome.step, outcome.checkpoint};
+  RunOutcome outcome;
+  try {
+    with_public_errors([&] {
+      outcome = yoke::train(Access::agreed(settings, job), Access::inside(job), print_to_log, asks_to_stop);
+    });
+  } catch (const Error&) {
+    if (callers_own) std::rethrow_exception(callers_own);
+    throw;
+  }
+  Figures figures = outcome.last ? figures_by_name(*outcome.last) : Figures();
+  figures["steps"] = static_cast<double>(outcome.steps);
+  figures["tokens"] = static_cast<double>(outcome.tokens);
+  return {outcome.finished(), outcome.step, outcome.checkpoint, figures};
 }
 
 Figures evaluate(const Settings& settings, const Job& job) {
-  const Evaluation result =
-      with_public_errors([&] { return assess_model(Access::agreed(settings, job), Access::inside(job)); });
+  Evaluation result;
+  with_public_errors([&] { result = assess_model(Access::agreed(settings, job), Access::inside(job)); });
   Figures figures = {{"tokens", static_cast<double>(result.tokens)}};
   for (const auto& [name, value] : scores_of(result)) figures.emplace(name, value);
   return figures;

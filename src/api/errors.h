@@ -2,20 +2,16 @@
 
 #include <yoke/yoke.h>
 
-#include "base/error.h"
+#include "comm/failure.h"
 
 namespace yoke::v1 {
 
-// Runs `work`, and turns the errors of yoke's inside into those that a caller can name.
-template <class Work>
-auto with_public_errors(const Work& work) {
-  try {
-    return work();
-  } catch (const yoke::InputError& error) {
-    throw InputError(error.what());
-  } catch (const yoke::Error& error) {
-    throw Error(error.what());
-  }
+// Runs `work`, and turns whatever goes wrong inside into one of the two errors that a caller can name.
+inline void with_public_errors(FunctionRef<void()> work) {
+  const std::optional<Failure> failure = Failure::of(work);
+  if (!failure) return;
+  if (failure->status == Failure::bad_input_status) throw InputError(failure->message);
+  throw Error(failure->message);
 }
 
 }  // namespace yoke::v1

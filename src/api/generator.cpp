@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "api/errors.h"
+#include "base/error.h"
 #include "base/text.h"
 #include "train/writer.h"
 
@@ -60,7 +61,7 @@ struct Generator::State {
 };
 
 Generator::Generator(const std::string& model, const Options& options) : state_(std::make_unique<State>()) {
-  state_->writer = with_public_errors([&] { return Writer::open(writing_of(model, options), {}); });
+  with_public_errors([&] { state_->writer = Writer::open(writing_of(model, options), {}); });
 }
 
 Generator::~Generator() = default;
@@ -68,8 +69,14 @@ Generator::Generator(Generator&& other) noexcept = default;
 Generator& Generator::operator=(Generator&& other) noexcept = default;
 
 Generation Generator::generate(const std::string& prompt) {
-  Written written = with_public_errors([&] { return state_->writer->answer(prompt, "the prompt"); });
-  return {std::move(written.text), std::move(written.token_ids), written.ended};
+  if (!state_) throw Error("this Generator was moved from. Call the one that it was moved to.");
+  Written written;
+  with_public_errors([&] { written = state_->writer->answer(prompt, "the prompt"); });
+  return {std::move(written.text),
+          std::move(written.token_ids),
+          written.ended,
+          {{"prompt_tokens", static_cast<double>(written.prompt_tokens)},
+           {"cached_tokens", static_cast<double>(written.cached_tokens)}}};
 }
 
 }  // namespace yoke::v1

@@ -7,12 +7,6 @@
 #include "train/run.h"
 
 namespace yoke {
-namespace {
-
-// With --json, standard output is for the one object.
-void print_to_log(const std::string& lines) { log_line(std::string_view(lines).substr(0, lines.size() - 1)); }
-
-}  // namespace
 
 int run_train(const Job& job, const Settings& settings, bool as_json) {
   catch_stop_signals();  // Again: some of MPI's network libraries take them as they load.

@@ -39,6 +39,8 @@ std::string length_name(const Settings& settings) {
 
 }  // namespace
 
+void print_to_log(const std::string& lines) { log_line(std::string_view(lines).substr(0, lines.size() - 1)); }
+
 RunOutcome train(const Settings& given, const Job& job, const Output& output, const StepCallback& on_step) {
   set_hang_limit(given.stop.hang_after);
   Launch launch(given, job);

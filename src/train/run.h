@@ -22,6 +22,9 @@ struct RunOutcome {
   bool finished() const { return step == steps; }
 };
 
+// An `Output` for where standard output has another use.
+void print_to_log(const std::string& lines);
+
 // Hears of each step once it is recorded. If it returns true on any rank, the run saves and stops there.
 using StepCallback = std::function<bool(const StepMetrics&)>;
 

@@ -56,7 +56,7 @@ class ModelWriter final : public Writer {
           a.model);
     }
     for (const TokenId id : format_->end_tokens()) end_tokens_.push_back(id);
-    if (a.has_system) add_message("system", a.system, "--system");
+    if (a.has_system) add_message(messages_, "system", a.system, "--system");
   }
 
   Written answer(const std::string& text, const std::string& place) override {
@@ -87,23 +87,26 @@ class ModelWriter final : public Writer {
   }
 
   Written reply_to(const std::string& message, const std::string& place) {
-    add_message("user", message, place);
-    const std::vector<TokenId> ids = format_->prompt({.messages = to_text(messages_)});
+    Json messages = messages_;  // A message that is refused must not stay in the conversation.
+    add_message(messages, "user", message, place);
+    const std::vector<TokenId> ids = format_->prompt({.messages = to_text(messages)});
     if (ids.empty())
       refuse("{}: the chat template makes no text of it. Name another with --chat-template.", place);
     prepare_for(ids, place);
     Written reply = write(ids, TextStream(*tokenizer_));
-    add_message("assistant", reply.text, place);
+    add_message(messages, "assistant", reply.text, place);
+    messages_ = std::move(messages);
     return reply;
   }
 
-  void add_message(std::string_view role, const std::string& content, const std::string& place) {
+  static void add_message(Json& messages, std::string_view role, const std::string& content,
+                          const std::string& place) {
     try {
       require_utf8(content);
     } catch (const InputError& error) {
       refuse("{}: {}", place, error.what());
     }
-    messages_.push_back({{"role", role}, {"content", content}});
+    messages.push_back({{"role", role}, {"content", content}});
   }
 
   void prepare_for(const std::vector<TokenId>& ids, const std::string& place) {
