@@ -14,8 +14,10 @@ say() { echo "yoke submit: $(date '+%F %T'), job $SLURM_JOB_ID: $*" >&2; }
 # Slurm's SIGTERM goes to every process of the script, and must not cut one of these short.
 shielded() (trap '' TERM USR1 && "$@")
 
-find_newest_step() {
+find_progress() {
   local path step
+  # DPO scores its pairs before it has a step to save, and that may take several launches.
+  scored=$(shielded stat -c %s "$out/reference.bin" 2> /dev/null) || scored=0
   newest=0
   for path in "$out"/checkpoints/step-*; do
     step=${path##*/step-}
@@ -24,17 +26,18 @@ find_newest_step() {
 }
 
 # The state passes from launch to launch: the step that the last began at, how many in a row began there, the
-# job that waits for this one, and whether the run is to be launched no more.
-began_at=0 idle=0 successor=none ended=no
+# job that waits for this one, whether the run is to be launched no more, and the bytes of DPO's scores then.
+began_at=0 idle=0 successor=none ended=no had_scored=0
 write_state() {
-  echo "1 $job $began_at $idle $successor $ended" > "$folder/state.new" && mv -f "$folder"/state{.new,}
+  echo "1 $job $began_at $idle $successor $ended $had_scored" > "$folder/state.new" &&
+    mv -f "$folder"/state{.new,}
 }
 read_state() {
   local version writer rest
   [[ -f $folder/state ]] && read -r version writer rest < "$folder/state" || return 0
   # A job that was submitted by hand begins anew.
   [[ $version == 1 && ($writer == "$job" || -n $predecessor) ]] || return 0
-  read -r began_at idle successor ended <<< "$rest"
+  read -r began_at idle successor ended had_scored <<< "$rest"
   [[ $writer == "$job" ]] || successor=none
 }
 
@@ -65,7 +68,7 @@ end_run() {
 }
 
 end_if_no_use() {
-  if ((newest > began_at)); then idle=0; fi
+  if ((newest > began_at || scored > had_scored)); then idle=0; fi
   if [[ -n $stop_at_step ]] && ((newest >= stop_at_step)); then
     end_run "the run has reached stop.at_step. yoke submit goes on from step $newest."
   elif ((idle >= tries)); then
@@ -161,11 +164,11 @@ cmp -s "$0" "$folder/job.sh" || [[ -n $predecessor ]] || cp "$0" "$folder/job.sh
 if [[ -n $predecessor ]] && ask_about "$predecessor" && [[ $(fact JobState) == CANCELLED ]]; then
   end_run "job $predecessor was cancelled. yoke submit goes on from the newest checkpoint."
 fi
-find_newest_step
+find_progress
 end_if_no_use
 [[ $ended == no ]] || exit $((idle >= tries))
 # Counted now, because a launch can die without a last word.
-began_at=$newest idle=$((idle + 1))
+began_at=$newest had_scored=$scored idle=$((idle + 1))
 shielded write_state || exit 1
 say "launching from step $began_at on ${SLURM_JOB_NODELIST:-this node}."
 
@@ -189,7 +192,7 @@ if [[ -z $stopping ]]; then
 fi
 trap '' TERM USR1
 
-find_newest_step
+find_progress
 if ((status == 0)) && is_cut_short; then status=1; fi
 case $status in
   0) end_run "the run is done." ;;

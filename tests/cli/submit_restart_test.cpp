@@ -99,6 +99,15 @@ TEST_F(Restart, CrashesAreRetriedUntilSeveralInARowSaveNothing) {
   EXPECT_EQ(count("<requeue>"), 0);
 }
 
+TEST_F(Restart, LaunchesThatOnlyScoreTheReferenceOfDpoAreOfUse) {
+  ASSERT_TRUE(ends(submit({"submit.tries=2"}), 0));
+  const std::string scores =
+      signalled("USR1", "RUNNING None 0 1 None", "echo 1 >> out/reference.bin; exit 75");
+  for (int i = 0; i < 3; ++i) EXPECT_TRUE(ends(launch({.step = scores}), 75, {"requeued"}));
+  EXPECT_TRUE(ends(launch({.step = "exit 75"}), 75, {"requeued"}));
+  EXPECT_TRUE(ends(launch({.step = "exit 75"}), 75, {"giving up at step 0"}));
+}
+
 TEST_F(Restart, LaunchesThatDieWithoutALastWordCountToo) {
   ASSERT_TRUE(ends(submit({"submit.tries=2", "submit.restart=chain"}), 0));
   EXPECT_TRUE(ends(launch({.step = dies_hard}), 137));
