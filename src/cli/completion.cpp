@@ -2,6 +2,7 @@
 #include "cli/completion.h"
 
 #include <memory>
+#include <sstream>
 
 #include "base/error.h"
 #include "cli/report.h"
@@ -46,7 +47,10 @@ compdef _yoke yoke
 
 Words flags_of(const Command& command) {
   Words flags = {"--help"};
-  for (const Option& option : command.options) flags.push_back(option.name);
+  for (const Option& option : command.options) {
+    std::istringstream names(option.name);
+    for (std::string name; std::getline(names, name, ',');) flags.push_back(name);
+  }
   if (command.name != "megatron") return flags;
   for (const megatron::FlagRule& rule : megatron::flag_rules()) {
     if (rule.group->fate != megatron::Fate::refused && !rule.name.ends_with('*')) flags.push_back(rule.name);

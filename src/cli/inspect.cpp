@@ -1,5 +1,3 @@
-#include <fstream>
-
 #include "base/host.h"
 #include "base/text.h"
 #include "cli/command.h"
@@ -9,10 +7,12 @@
 #include "formats/token_store.h"
 #include "models/adapter_config.h"
 #include "train/data_request.h"
+#include "train/metrics_lines.h"
 #include "train/run_length.h"
 #include "train/setting_types.h"
 #include "train/setup.h"
 #include "train/skipped_rows.h"
+#include "train/stored_format.h"
 
 namespace yoke {
 namespace {
@@ -83,25 +83,24 @@ void describe_checkpoint(Report& report, const Checkpoint& checkpoint) {
 }
 
 void describe_latest_metrics(Report& report, const Path& path) {
-  std::ifstream file(path);
   std::string last;
-  std::string last_evaluation;
-  // A line without its end is one that a running job is still writing.
-  for (std::string line; std::getline(file, line) && !file.eof(); last = line) {
-    if (line.find("valid_loss") != std::string::npos) last_evaluation = line;
-  }
-  if (!last.empty()) report.count("last_step", JsonValue::parse(last, path)["step"].as<int64_t>());
-  for (const auto& [line, key] : {std::pair(last, "loss"),
-                                  {last_evaluation, "valid_loss"},
-                                  {last, "test_loss"},
-                                  {last, "tokens_per_second"}}) {
-    if (line.empty()) continue;
-    if (const JsonValue metrics = JsonValue::parse(line, path); metrics.has(key))
-      report.number(key, metrics[key].as<double>());
+  std::optional<double> valid_loss;
+  visit_steps_backwards(path, [&](int64_t step, std::string_view line) {
+    if (last.empty()) {
+      report.count("last_step", step);
+      last = line;
+    }
+    valid_loss = figure_in<double>(line, "valid_loss");
+    return line.find("valid_loss") == std::string_view::npos;  // It may be null.
+  });
+  for (const std::string key : {"loss", "valid_loss", "test_loss", "tokens_per_second"}) {
+    if (const auto value = key == "valid_loss" ? valid_loss : figure_in<double>(last, key))
+      report.number(key, *value);
   }
 }
 
 void describe_run(Report& report, const Path& path, const std::string& base) {
+  check_run_format(path);
   const CheckpointSeries series(path);
   report.text("kind", "run");
   std::vector<int64_t> steps = series.steps();

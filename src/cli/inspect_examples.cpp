@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "cli/inspect_marks.h"
+
 namespace yoke {
 namespace {
 
@@ -44,35 +46,12 @@ class Speller {
 };
 
 std::string marked(const Example& example, const Speller& speller) {
-  const std::string all = speller.spell(example.ids);
-  std::string text;
-  size_t done = 0;
-  bool inside = false;
-  for (size_t i = 1; i < example.ids.size(); ++i) {
-    if ((example.is_target[i] != 0) == inside) continue;
-    // A token may end in the middle of a character.
-    const std::string before = speller.spell(std::span(example.ids).first(i));
-    auto end = static_cast<size_t>(std::ranges::mismatch(all, before).in1 - all.begin());
-    while (end > done && (all[end] & 0xc0) == 0x80) --end;
-    end = std::max(end, done);
-    text += all.substr(done, end - done) + (inside ? "⟧" : "⟦");
-    done = end;
-    inside = !inside;
-  }
-  return text + all.substr(done) + (inside ? "⟧" : "");
+  return with_targets_marked(
+      example.ids.size(), [&](size_t count) { return speller.spell(std::span(example.ids).first(count)); },
+      [&](size_t i) { return example.is_target[i] != 0; });
 }
 
 }  // namespace
-
-std::string escaped(const std::string& text) {
-  std::string result;
-  for (const unsigned char c : text) {
-    result += c == '\n'               ? "\\n"
-              : c < 0x20 || c == 0x7f ? fmt::format("\\x{:02x}", c)
-                                      : std::string(1, static_cast<char>(c));
-  }
-  return result;
-}
 
 void describe_examples(Report& report, const Dataset& data, std::span<const int64_t> rows, Task task,
                        const Tokenizer& tokenizer) {

@@ -3,15 +3,11 @@
 
 #include <cstdint>
 #include <span>
-#include <string>
 
 #include "cli/report.h"
 #include "data/dataset.h"
 
 namespace yoke {
-
-// A sample stays on one line, and its control characters never reach the terminal.
-std::string escaped(const std::string& text);
 
 // Every example of these rows, whole, with its special tokens spelled and its targets between ⟦ and ⟧.
 void describe_examples(Report& report, const Dataset& data, std::span<const int64_t> rows, Task task,

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "cli/inspect_examples.h"
+#include "cli/inspect_marks.h"
 #include "train/data_request.h"
 #include "train/masks.h"
 #include "train/skipped_rows.h"
@@ -26,23 +27,10 @@ std::string spelled(std::span<const TokenId> ids, const Tokenizer* tokenizer) {
 // The start of a row, with the tokens that carry loss between ⟦ and ⟧. targets[i] stands for tokens[i + 1].
 std::string marked_row(std::span<const TokenId> tokens, std::span<const int32_t> targets,
                        const Tokenizer* tokenizer) {
-  const std::span<const TokenId> shown = tokens.first(std::min(std::ssize(tokens), tokens_spelled));
-  const std::string all = spelled(shown, tokenizer);
-  std::string marked;
-  size_t done = 0;
-  bool inside = false;
-  for (size_t i = 1; i < shown.size(); ++i) {
-    if ((targets[i - 1] >= 0) == inside) continue;
-    // A token may end in the middle of a character.
-    const std::string before = spelled(shown.first(i), tokenizer);
-    auto end = static_cast<size_t>(std::ranges::mismatch(all, before).in1 - all.begin());
-    while (end > done && (all[end] & 0xc0) == 0x80) --end;
-    end = std::max(end, done);
-    marked += all.substr(done, end - done) + (inside ? "⟧" : "⟦");
-    done = end;
-    inside = !inside;
-  }
-  return marked + all.substr(done) + (shown.size() < tokens.size() ? "…" : "") + (inside ? "⟧" : "");
+  const size_t shown = std::min(std::ssize(tokens), tokens_spelled);
+  return with_targets_marked(
+      shown, [&](size_t count) { return spelled(tokens.first(count), tokenizer); },
+      [&](size_t i) { return targets[i - 1] >= 0; }, shown < tokens.size() ? "…" : "");
 }
 
 const Dataset& chosen_set(const Datasets& data, const std::string& name) {

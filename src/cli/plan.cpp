@@ -32,9 +32,7 @@ struct Arguments {
 Settings settings_to_plan(const std::vector<std::string>& words) {
   Settings settings = load_settings(words);
   if (!settings.parallel.is_auto) return settings;
-  for (const std::string& word : words) {
-    if (const auto note = read_fitted_note(word)) forget_fitted_values(settings, *note, word);
-  }
+  for (const std::string& word : words) forget_fitted_values(settings, word, nullptr);
   return settings;
 }
 

@@ -7,6 +7,7 @@
 #include "cli/command.h"
 #include "cli/report.h"
 #include "report/page.h"
+#include "train/stored_format.h"
 
 namespace yoke {
 namespace {
@@ -62,6 +63,7 @@ void check_out(const Path& out) {
 int run_report(const Arguments& a) {
   const Path out = a.out;
   check_out(out);
+  for (const std::string& run : a.runs) check_run_format(run);
   const std::vector<RunSummary> runs = read_runs(a.runs);
   const std::string page = report_page(runs);
   make_folders(out.parent_path());

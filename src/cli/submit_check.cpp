@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "train/assumed_layout.h"
 #include "train/data_request.h"
+#include "train/fitted_note.h"
 #include "train/layouts.h"
 #include "train/resume.h"
 #include "train/run_folder.h"
@@ -74,8 +75,9 @@ void check_before_queueing(const Settings& settings, std::optional<int> ranks) {
 }
 
 Settings for_another_machine(Settings settings) {
-  if (const std::optional<Checkpoint> newest = newest_in(settings.out))
-    forget_fitted_values(settings, RunRecord::from_json(newest->run()), settings.out / "run.yaml");
+  const std::optional<Checkpoint> newest = newest_in(settings.out);
+  const RunRecord record = newest ? RunRecord::from_json(newest->run()) : RunRecord();
+  forget_fitted_values(settings, settings.out / "run.yaml", &record);
   return settings;
 }
 

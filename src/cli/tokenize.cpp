@@ -211,7 +211,7 @@ Command tokenize_command() {
   const auto options = std::make_shared<TokenizeOptions>();
   return {
       .name = "tokenize",
-      .summary = "Turn text into a token store in Megatron's format, or merge such stores",
+      .summary = "Turn text into a token store in Megatron's format, or merge such stores.",
       .example = "yoke tokenize --tokenizer openai-community/gpt2 --out data/corpus texts/*.jsonl",
       .options = {{"--tokenizer",
                    "A tokenizer's file, folder or Hugging Face id, or bytes. A merge needs none",

@@ -144,8 +144,7 @@ void translate_expert_layout(const Flags& flags, const MixtureShape& mixture, in
   const int64_t tensor = std::gcd(flags.integer("--tensor-model-parallel-size"), mixture.experts / size);
   log_warning(
       "{} {}: yoke's expert ranks must divide the data ranks, of which there are {}, so it takes {}{}. A "
-      "rank "
-      "then holds {} of a layer's {} experts. The result is the same.",
+      "rank then holds {} of a layer's {} experts. The result is the same.",
       size_flag, wanted, data_ranks, size,
       tensor > 1 ? fmt::format(", and {} tensor ranks divide the experts further", tensor) : "",
       mixture.experts / size / tensor, mixture.experts);

@@ -54,7 +54,7 @@ const std::vector<FlagGroup>& flag_groups() {
        "optimizer=adam lr= decoupled-lr= adam-beta1=0.9 adam-beta2=0.999 adam-eps=1e-8 "
        "exp-avg-dtype=fp32:fp16:bf16 exp-avg-sq-dtype=fp32:fp16:bf16 "
        "sgd-momentum=0.9 weight-decay=0.01 clip-grad=1"},
-      {translated, "Those of [Muon](muon.md#from-megatron)",
+      {translated, "`optimizer.*` of Muon",
        "muon-momentum=0.9 muon-use-nesterov muon-nesterov muon-num-ns-steps=5 muon-coefficient-type=quintic "
        "muon-scale-mode=spectral muon-extra-scale-factor=1 muon-tp-mode=duplicated:blockwise "
        "muon-fp32-matmul-prec= muon-use-syrk"},

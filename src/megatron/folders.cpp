@@ -26,12 +26,10 @@ Path folder_of(const Flags& flags, const std::string& flag) {
     if (!is_megatron_checkpoint(entry.path())) continue;
     refuse(
         "{0}: {1} holds Megatron's own checkpoints ({2}), which yoke neither reads nor overwrites. Nothing "
-        "was "
-        "touched. To go on from their weights:\n"
+        "was touched. To go on from their weights:\n"
         "  1. Convert them to the Hugging Face format, with Megatron Bridge (NVIDIA-NeMo/Megatron-Bridge):\n"
         "     python examples/conversion/convert_checkpoints.py export --hf-model ARCHITECTURE "
-        "--megatron-path {1} "
-        "--hf-path HF_FOLDER\n"
+        "--megatron-path {1} --hf-path HF_FOLDER\n"
         "  2. Run this command again with --load HF_FOLDER and a new folder for --save.\n"
         "The optimizer's state and the iteration do not come along. To start afresh, name another folder.",
         flag, folder, entry.path().filename());
@@ -99,8 +97,7 @@ std::optional<Source> find_source(const Flags& flags, const Path& save, bool has
     if (flags.has("--no-load-optim") && !flags.has("--finetune")) {
       refuse(
           "--no-load-optim: yoke cannot go on from the iteration of {} without its optimizer's state. Drop "
-          "the "
-          "flag, or add --finetune to take only the weights and start at iteration 0.",
+          "the flag, or add --finetune to take only the weights and start at iteration 0.",
           chosen);
     }
     return Source{"--load", chosen, flags.has("--finetune")};

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "train/quantities.h"
 #include "train/settings.h"
 
 namespace yoke {
@@ -54,7 +55,8 @@ void first_then_the_rest(const Ranks& ranks, FunctionRef<void()> work) {
 
 double sum_over(const Ranks& ranks, double value) {
   double sum = 0;
-  for (const std::string& text : ranks.all_gather(fmt::format("{}", value))) sum += std::stod(text);
+  for (const std::string& text : ranks.all_gather(fmt::format("{}", value)))
+    sum += parse_number(text).value();
   return sum;
 }
 

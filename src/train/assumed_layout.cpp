@@ -51,10 +51,8 @@ void assume_layout(Settings& settings, int64_t micro, int64_t data_ranks) {
   if (BatchSizes(settings).are_multiples_of(rows * ranks)) return;
   refuse(
       "{} = cyclic deals out rounds of megatron.micro_batch x megatron.data_ranks = {} x {} rows, and {} "
-      "does not "
-      "divide {}batch.global = {}. Change the batch, or set those two: `auto` is the first launch's "
-      "batch.micro "
-      "and data ranks.",
+      "does not divide {}batch.global = {}. Change the batch, or set those two: `auto` is the first launch's "
+      "batch.micro and data ranks.",
       settings.place("megatron.loader"), rows, ranks, rows * ranks,
       settings.batch.ramp ? "every batch of the ramp to " : "", settings.batch.global);
 }

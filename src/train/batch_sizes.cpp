@@ -13,8 +13,7 @@ BatchSizes::BatchSizes(const Settings& settings) : global_(settings.batch.global
   if (first < 1 || increment < 1 || rows < 1 || first > global_ || (global_ - first) % increment != 0) {
     refuse(
         "{} = [{}, {}, {}] does not lead to batch.global = {}. Give [first, increment, rows], each above 0, "
-        "so "
-        "that whole increments take the first batch to {}.",
+        "so that whole increments take the first batch to {}.",
         settings.place("batch.ramp"), first, increment, rows, global_, global_);
   }
   const int64_t increments = (global_ - first) / increment;

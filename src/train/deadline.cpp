@@ -1,6 +1,7 @@
 #include "train/deadline.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "base/stopwatch.h"
 
@@ -18,6 +19,10 @@ double seconds_to_spare(double limit) { return std::min(0.5 + limit / 10, 30.0);
 }  // namespace
 
 double process_seconds() { return since_process_began.seconds(); }
+
+double seconds_since_1970() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
 
 void Deadline::note_step(double seconds, int64_t rows) {
   longest_step_ = std::max(longest_step_, seconds);

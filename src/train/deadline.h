@@ -8,6 +8,7 @@ namespace yoke {
 
 // Since the process began.
 double process_seconds();
+double seconds_since_1970();
 
 // All times are in seconds, and `now` counts from the same start as the limit.
 class Deadline {

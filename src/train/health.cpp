@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/stopwatch.h"
 #include "comm/waiting.h"
+#include "engine/action_facts.h"
 #include "engine/executor.h"
 #include "train/launch.h"
 #include "train/monitor.h"
@@ -117,10 +118,7 @@ class RankWatch final : public ActionObserver {
   void begins(const Action& /*action*/) override { began_at_ = own_clock(); }
 
   void ends(const Action& action) override {
-    const Act act = action.act;
-    const bool computes = act == Act::forward || act == Act::recompute || act == Act::backward ||
-                          act == Act::backward_inputs || act == Act::backward_weights;
-    if (computes) step_seconds_ += own_clock() - began_at_;
+    if (computes(action.act)) step_seconds_ += own_clock() - began_at_;
   }
 
   // Drops what an evaluation has added.

@@ -32,11 +32,9 @@ Setup setup_for(Settings settings, const std::optional<Start>& start, const RunF
     refuse("data.train is not set. Give a text or JSONL file, a folder, a glob or a token store.");
   }
   if (start) keep_assumed_layout(settings, start->record);
-  if (folder != nullptr) {
-    std::optional<RunRecord> last = read_fitted_note(folder->settings_path());
-    if (!last && start && start->resuming) last = start->record;
-    if (last) forget_fitted_values(settings, *last, folder->settings_path());
-  }
+  if (folder != nullptr)
+    forget_fitted_values(settings, folder->settings_path(),
+                         start && start->resuming ? &start->record : nullptr);
   if (start && start->resuming) keep_precision(settings, start->record);
   if (start && start->replaces_model) {
     ModelSource source(start->checkpoint, moved_base(settings, start->record), job.ranks);
@@ -137,8 +135,7 @@ void Launch::warn_of_reshuffle() const {
   if (start_->record.shuffle_key == to_hex(data_.train->shuffle_key())) return;
   log_warning(
       "the run's new length reshuffles Megatron's order, as it does in Megatron. It reads on from row {} of "
-      "the "
-      "new order, so some rows come again and others never.",
+      "the new order, so some rows come again and others never.",
       position_.rows);
 }
 

@@ -1,7 +1,6 @@
 #include "train/launch_history.h"
 
 #include <algorithm>
-#include <chrono>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -14,6 +13,7 @@
 #include "train/layouts.h"
 #include "train/metrics_lines.h"
 #include "train/monitor.h"
+#include "train/stored_format.h"
 
 namespace yoke {
 namespace {
@@ -21,9 +21,8 @@ namespace {
 constexpr int64_t format_version = 1;
 constexpr int64_t largest_history = 256 << 20;
 
-double now() {
-  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
-}
+// In process_seconds(). A program that calls the library may make one launch after another.
+double end_of_last_launch = 0;
 
 // What a launch finds in metrics.jsonl.
 struct Found {
@@ -67,10 +66,10 @@ class HistoryWriter : public Monitor {
     const Found found = find_in_metrics(launch.folder()->metrics_path(), launch.resumes() ? step_ : 0);
     const Setup& setup = launch.setup();
     const int ranks = setup.job.ranks.size();
-    const double startup = process_seconds();
+    const double startup = process_seconds() - end_of_last_launch;
     Json line = {
         {"event", "start"},
-        {"time", now() - startup},
+        {"time", seconds_since_1970() - startup},
         {"startup_seconds", startup},
         {"ranks", ranks},
         {"layout", ranks > 1 ? describe(layout_for(setup.settings, setup.source.model(), ranks)) : ""},
@@ -97,8 +96,9 @@ class HistoryWriter : public Monitor {
   // A full disk must neither hide the error that ends the launch, nor fail one whose checkpoint is safe.
   void end(const char* reason) {
     if (std::exchange(has_ended_, true)) return;
+    end_of_last_launch = process_seconds();
     try {
-      Json line = {{"event", "end"}, {"time", now()}, {"reason", reason}};
+      Json line = {{"event", "end"}, {"time", seconds_since_1970()}, {"reason", reason}};
       append(line);
     } catch (const Error& error) {
       log_warning("{} This launch will count as killed.", error.what());
@@ -123,10 +123,7 @@ double seconds_in(const JsonValue& line, std::string_view key) {
 class HistoryReader {
  public:
   void read(const JsonValue& line) {
-    if (const int64_t version = count_in(line, "version"); version != format_version) {
-      refuse("{} is {}, and this yoke reads {}. Use the yoke that wrote it.", line["version"].place(),
-             version, format_version);
-    }
+    check_format(line["version"].place(), count_in(line, "version"), format_version);
     const auto event = line["event"].as<std::string>();
     if (event == "start") return start(line);
     if (event != "end" || launches_.empty())

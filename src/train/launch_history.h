@@ -22,7 +22,7 @@ struct LoggedStep {
 
 // Times are in seconds since 1970.
 struct PastLaunch {
-  double start_time = 0;  // Of the process.
+  double start_time = 0;  // Of the process, or where that made an earlier launch, the end of that.
   double startup_seconds = 0;
   int64_t start_step = 0;
   int64_t ranks = 0;

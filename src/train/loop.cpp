@@ -1,7 +1,6 @@
 #include "train/loop.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 
 #include "base/log.h"
@@ -139,7 +138,7 @@ StepMetrics Loop::step() {
                       .step_seconds = clock.seconds(),
                       .data_wait_seconds = longest_over(ranks_, batches_.waited_seconds()),
                       .skipped_steps = number - position_.updates};
-  metrics.time = std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+  metrics.time = seconds_since_1970();
   metrics.tokens_per_second = static_cast<double>(tokens) / metrics.step_seconds;
   if (settings_.task != Task::pretrain) metrics.trained_tokens = input.targets;
   if (settings_.optimizer.embedding_lr || settings_.schedule.embedding_min_lr)

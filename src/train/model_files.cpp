@@ -8,13 +8,10 @@
 #include "train/data_request.h"
 
 namespace yoke {
-namespace {
-
 // Training changes every row of a matrix, so the start of each tells two models apart.
-std::string weights_fingerprint(const ModelSource& source, const WeightSource& weights) {
-  if (source.is_fresh()) return "fresh";
+std::string checksum_of_corners(const Model& model, const WeightSource& weights) {
   Hasher hasher;
-  for (const Parameter& parameter : source.model().params()) {
+  for (const Parameter& parameter : model.params()) {
     const ParamSpec& spec = parameter.spec;
     const Box corner{0, 0, std::min<int64_t>(spec.rows, 64), std::min<int64_t>(spec.cols, 4)};
     std::vector<float> values(corner.size());
@@ -23,8 +20,6 @@ std::string weights_fingerprint(const ModelSource& source, const WeightSource& w
   }
   return to_hex(hasher.digest());
 }
-
-}  // namespace
 
 ModelFiles open_model_files(const Setup& setup, const Path& spare_tokenizer) {
   const std::string of_weights = "the checksum of the model's weights";
@@ -41,7 +36,9 @@ ModelFiles open_model_files(const Setup& setup, const Path& spare_tokenizer) {
     facts[of_tokenizer] = files.tokenizer ? to_hex(files.tokenizer->fingerprint()) : "";
     facts[of_template] = files.chat ? to_hex(files.chat->fingerprint()) : "";
     // It reads a little of every parameter, so one rank of each node does it for all.
-    if (setup.job.local_rank == 0) facts[of_weights] = weights_fingerprint(setup.source, *files.weights);
+    if (setup.job.local_rank != 0) return;
+    facts[of_weights] =
+        setup.source.is_fresh() ? "fresh" : checksum_of_corners(setup.source.model(), *files.weights);
   });
   facts = agree_on(setup.job.ranks, facts, same_files_everywhere);
   files.fingerprints = {{"model", facts.at(of_weights)}, {"tokenizer", facts.at(of_tokenizer)}};

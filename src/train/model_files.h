@@ -17,6 +17,9 @@ struct ModelFiles {
   std::map<std::string, std::string> fingerprints;
 };
 
+// Of a little of every parameter. Checkpoints and reference.bin depend on it.
+std::string checksum_of_corners(const Model& model, const WeightSource& weights);
+
 // Downloads once for each cache, and refuses nodes whose files differ. The tokenizer of `spare_tokenizer`, a
 // folder, serves where the settings and the model name none. All the ranks call it.
 ModelFiles open_model_files(const Setup& setup, const Path& spare_tokenizer = {});

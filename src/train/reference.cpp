@@ -12,24 +12,16 @@
 #include "train/agreement.h"
 #include "train/deadline.h"
 #include "train/evaluations.h"
+#include "train/model_files.h"
 #include "train/reference_file.h"
 
 namespace yoke {
 namespace {
 
-// Training changes every row of a matrix, so the start of each tells two models apart.
 std::string checksum_of(const Setup& setup, const WeightSource& weights) {
-  Hasher hasher;
-  setup.job.ranks.on_first([&] {
-    for (const Parameter& parameter : setup.source.model().params()) {
-      const ParamSpec& spec = parameter.spec;
-      const Box corner{0, 0, std::min<int64_t>(spec.rows, 64), std::min<int64_t>(spec.cols, 4)};
-      std::vector<float> values(corner.size());
-      weights.read(spec, corner, values.data());
-      hasher.add(values.data(), corner.size() * size_of(DType::f32));
-    }
-  });
-  return setup.job.ranks.broadcast(to_hex(hasher.digest()));
+  std::string checksum;
+  setup.job.ranks.on_first([&] { checksum = checksum_of_corners(setup.source.model(), weights); });
+  return setup.job.ranks.broadcast(checksum);
 }
 
 // Weights and gaps can keep a pair out of any one epoch.

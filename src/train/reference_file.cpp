@@ -1,12 +1,17 @@
 #include "train/reference_file.h"
 
+#include <charconv>
 #include <cstddef>
 #include <cstring>
 
 #include "base/hash.h"
+#include "train/stored_format.h"
 
 namespace yoke {
 namespace {
+
+constexpr std::string_view mark = "yoke-dpo-ref ";
+constexpr int64_t reference_format = 1;
 
 struct Entry {
   uint64_t key = 0;
@@ -19,7 +24,9 @@ struct Entry {
 
 }  // namespace
 
-std::string reference_header(uint64_t scope) { return "yoke-dpo-ref 1 " + to_hex(scope) + "\n"; }
+std::string reference_header(uint64_t scope) {
+  return fmt::format("{}{} {}\n", mark, reference_format, to_hex(scope));
+}
 
 std::string to_entries(const PairScores& scores) {
   std::string entries;
@@ -42,6 +49,10 @@ void add_entries(PairScores& scores, std::string_view entries) {
 std::string read_entries(const Path& path, uint64_t scope) {
   if (!fs::exists(path)) return {};
   const std::string content = read_file(path);
+  int64_t format = 0;
+  if (content.starts_with(mark))
+    std::from_chars(&content[mark.size()], content.data() + content.size(), format);
+  check_format(path, format, reference_format);
   const std::string header = reference_header(scope);
   return content.starts_with(header) ? content.substr(header.size()) : std::string();
 }

@@ -17,7 +17,7 @@ std::string reference_header(uint64_t scope);
 std::string to_entries(const PairScores& scores);
 // Scores that are there already stay. It passes over an entry that is torn or damaged.
 void add_entries(PairScores& scores, std::string_view entries);
-// Nothing if the file is missing, or is of another version or scope: all of it can be computed again.
+// Nothing if the file is missing or of another scope. Refuses a newer one, which would be overwritten.
 std::string read_entries(const Path& path, uint64_t scope);
 
 }  // namespace yoke

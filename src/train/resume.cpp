@@ -8,7 +8,6 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "models/adapter_config.h"
-#include "train/plan/choices.h"
 #include "train/quantities.h"
 #include "train/rates.h"
 #include "train/run_length.h"
@@ -73,8 +72,7 @@ void check_same_adapter(const Settings& settings, const ModelSource& source, con
   if (!before) {
     refuse(
         "{} asks for an adapter, and {} has none to go on with. To train a new one on it, drop resume.from "
-        "and "
-        "set model={}",
+        "and set model={}",
         settings.place("lora.rank"), checkpoint.folder(), checkpoint.folder());
   }
   refuse(
@@ -189,23 +187,6 @@ void announce_new_length(const Settings& settings, const RunRecord& earlier, int
 bool is_milestone(const RunRecord& record) {
   const int64_t every = parse_count(value_of(record.settings, "checkpoint.keep_every")).value_or(0);
   return every > 0 && record.position.step % every == 0;
-}
-
-std::vector<std::string> keys_to_fit(const Settings& settings) {
-  std::vector<std::string> keys = planned_keys();
-  keys.emplace_back("threads");
-  std::erase_if(keys, [&](const std::string& key) { return settings.given(key); });
-  return keys;
-}
-
-void forget_fitted_values(Settings& settings, const RunRecord& earlier, const Path& file) {
-  const auto values = to_values(settings);
-  for (const std::string& key : earlier.fitted) {
-    if (!settings.given(key) || values.at(key) != value_of(earlier.settings, key)) continue;
-    const std::string& origin = settings.origins.at(key);
-    std::error_code ignored;
-    if (fs::equivalent(origin.substr(0, origin.rfind(':')), file, ignored)) restore_default(settings, key);
-  }
 }
 
 void check_same_architecture(const Settings& settings, const ModelSource& source, const Tokenizer* tokenizer,

@@ -26,12 +26,6 @@ void announce_new_length(const Settings& settings, const RunRecord& earlier, int
 // Whether `checkpoint.keep_every` asked for this checkpoint to stay.
 bool is_milestone(const RunRecord& record);
 
-// The settings that a launch fits to its ranks, where they are not given.
-std::vector<std::string> keys_to_fit(const Settings& settings);
-// A run's own `file` spells those out, for the layout that wrote it. Unless they have been edited since, they
-// are fitted again.
-void forget_fitted_values(Settings& settings, const RunRecord& earlier, const Path& file);
-
 // Refuses a `resume.from` whose weights belong to another architecture or tokenizer.
 void check_same_architecture(const Settings& settings, const ModelSource& source, const Tokenizer* tokenizer,
                              const Checkpoint& checkpoint);

@@ -3,6 +3,7 @@
 #include "base/shared_files.h"
 #include "train/fitted_note.h"
 #include "train/run_length.h"
+#include "train/stored_format.h"
 
 namespace yoke {
 namespace {
@@ -31,6 +32,7 @@ void RunFolder::claim(const Settings& settings) {
   if (fs::exists(status) && !fs::is_directory(status)) {
     refuse("{}: {} is a file. Name a folder, or a path that is free.", settings.place("out"), path_);
   }
+  check_run_format(path_);
   // `begin` makes the lock's file first, so the files below without it are someone else's.
   if (fs::exists(path_ / lock_name) || !checkpoints_.steps().empty()) {
     lock();
@@ -86,7 +88,7 @@ void RunFolder::prepare(const Settings& settings, int64_t step) {
   checkpoints_.tidy_after(step);
   Settings written = with_one_length(settings);
   written.out = ".";  // The file then follows its folder when that is moved or copied.
-  write_file_atomically(settings_path(), to_yaml(written) + fitted_note(written));
+  write_file_atomically(settings_path(), run_format_note() + to_yaml(written) + fitted_note(written));
 }
 
 }  // namespace yoke

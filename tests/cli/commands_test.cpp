@@ -103,5 +103,10 @@ TEST_F(Commands, BenchNeedsNoDataAndLeavesNoRun) {
   EXPECT_FALSE(fs::exists(dir / "out"));
 }
 
+TEST_F(Commands, CompletionOffersEachNameOfAFlag) {
+  EXPECT_EQ(yoke({"complete", "tokenize", "--ru"}).out, "--rules\n");
+  EXPECT_EQ(yoke({"complete", "tokenize", "--tokenizer-s"}).out, "--tokenizer-size\n");
+}
+
 }  // namespace
 }  // namespace yoke

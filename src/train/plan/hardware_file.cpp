@@ -7,9 +7,12 @@
 #include "train/plan/hardware.h"
 #include "train/quantities.h"
 #include "train/settings_input.h"
+#include "train/stored_format.h"
 
 namespace yoke {
 namespace {
+
+constexpr int64_t hardware_format = 1;
 
 struct Unit {
   std::string_view name;
@@ -123,7 +126,8 @@ void refuse_gaps(const Hardware& hardware, const Path& path) {
 Hardware read_hardware(const Path& path) {
   using namespace setting_types;
   Reader file(path);
-  if (const WrittenValue* version = file.find("version")) read_as(*version, word({"1"}));
+  if (const WrittenValue* version = file.find("version"))
+    check_format(version->place, read_as(*version, count(1, INT32_MAX)), hardware_format);
   Hardware hardware;
   if (const WrittenValue* base = file.find("base"))
     hardware = built_in_hardware(read_as(*base, word(built_in_hardware_names()))).value();

@@ -1,0 +1,2 @@
+model: model.json
+tokenizer: bytes
