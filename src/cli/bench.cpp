@@ -2,53 +2,18 @@
 
 #include "base/host.h"
 #include "base/log.h"
-#include "base/random.h"
 #include "base/stopwatch.h"
 #include "cli/report.h"
 #include "cli/settings_command.h"
 #include "kernels/cpu/cpu_device.h"
 #include "train/agreement.h"
-#include "train/objective.h"
+#include "train/random_steps.h"
 #include "train/setup.h"
 
 namespace yoke {
 namespace {
 
 constexpr int64_t default_steps = 5;
-
-// One endless document. In fine-tuning, its examples fill their rows and every token carries loss.
-class RandomTokens final : public Dataset {
- public:
-  RandomTokens(uint64_t seed, int64_t vocab, int64_t seq_len, Task task)
-      : seed_(seed), vocab_(vocab), seq_len_(seq_len), task_(task) {}
-
-  int64_t token_count() const override { return INT64_MAX; }
-  int64_t row_count() const override { return INT64_MAX / seq_len_; }
-  uint64_t fingerprint() const override { return seed_; }
-  DataRow read_row(int64_t number) const override {
-    if (task_ == Task::pretrain) return text_at(number);
-    const int64_t count = sequences_a_row(task_);
-    ExampleRow examples;
-    for (int64_t i = 0; i < count; ++i) {
-      examples.push_back({text_at(number * count + i).tokens, std::vector<uint8_t>(seq_len_ + 1, 1)});
-      examples.back().is_target[0] = 0;
-    }
-    return examples;
-  }
-
- private:
-  TextRow text_at(int64_t number) const {
-    TextRow text(seq_len_);
-    for (int64_t i = 0; i <= seq_len_; ++i)
-      text.tokens[i] = static_cast<TokenId>(random_bits(seed_, number * seq_len_ + i) % vocab_);
-    return text;
-  }
-
-  uint64_t seed_;
-  int64_t vocab_;
-  int64_t seq_len_;
-  Task task_;
-};
 
 // A run file's `steps` is the length of its run, not of a benchmark.
 int64_t timed_steps(const Settings& settings) {
@@ -63,20 +28,12 @@ int64_t timed_steps(const Settings& settings) {
 // The median, after one step that warms up the memory and the caches.
 double time_steps(const Setup& setup, Executor& executor) {
   const Settings& settings = setup.settings;
-  executor.params().load(weights_state, *fresh_weights(settings.seed), setup.threads());
-  const RandomTokens data(settings.seed, executor.model().shape().vocab, setup.seq_len(), settings.task);
-  const Objective objective(setup, Masks{});
-
+  RandomSteps steps(setup, executor);
   std::vector<double> seconds;
   for (int64_t step = 0; step <= timed_steps(settings); ++step) {
     set_status_line(fmt::format("step {} of {}", step, timed_steps(settings)));
     const Stopwatch clock;
-    StepInput input =
-        objective.batch_of(objective.read(data, step * settings.batch.global, settings.batch.global)).input;
-    input.dropout_key = dropout_key(settings.seed, step + 1);
-    input.lr = settings.optimizer.lr;
-    input.update_number = step + 1;
-    executor.train(input);
+    steps.take_one();
     if (step > 0) seconds.push_back(clock.seconds());
   }
   set_status_line("");
