@@ -21,11 +21,14 @@ TEST(ThreadPool, ThousandsOfShortJobsRunEveryTaskOnceAndNoThreadNumberTwiceAtATi
     std::vector<std::atomic<int>> inside(threads);
     for (int job = 0; job < 5000; ++job) {
       std::vector<int> visits(random_bits(threads, job) % 20);
-      pool.run(std::ssize(visits), [&](int64_t task, int thread) {
-        EXPECT_EQ(++inside.at(thread), 1);
-        ++visits.at(task);
-        --inside.at(thread);
-      });
+      pool.run(
+          std::ssize(visits),
+          [&](int64_t task, int thread) {
+            EXPECT_EQ(++inside.at(thread), 1);
+            ++visits.at(task);
+            --inside.at(thread);
+          },
+          job % 3 == 0 ? Deal::in_order : Deal::in_shares);
       ASSERT_EQ(visits, std::vector<int>(visits.size(), 1));
     }
   }
@@ -43,6 +46,19 @@ TEST(ThreadPool, WorkersThatFellAsleepAllWakeForTheNextJob) {
     });
     EXPECT_EQ(tasks_of_thread, std::vector<int>(4, 1));
   }
+}
+
+TEST(ThreadPool, EachThreadBeginsAtTheEndOfItsOwnShare) {
+  ThreadPool pool(3);
+  std::latch all_here(3);
+  std::vector<int64_t> first_tasks(3, -1);
+  const auto note = [&](int64_t task, int thread) {
+    if (first_tasks.at(thread) >= 0) return;
+    first_tasks.at(thread) = task;
+    all_here.arrive_and_wait();
+  };
+  pool.run(12, note, Deal::in_shares);
+  EXPECT_EQ(first_tasks, (std::vector<int64_t>{3, 7, 11}));
 }
 
 TEST(ThreadPool, AnExceptionReachesTheCallerOnceAllTasksHaveEndedAndThePoolGoesOn) {

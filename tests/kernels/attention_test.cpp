@@ -228,6 +228,12 @@ TEST_P(Kernel, AttentionKeepsToDocuments) {
   check(*this, {{1, 1, 60, 7, 190, 1, 13, 30, 5, 5, 5, 90}, 2, 1, 4});
 }
 
+// The CPU gives a task a whole row if no keys are shared with the next.
+TEST_P(Kernel, AttentionTakesRowsThatShareNoKeysAndRowsThatDo) {
+  check(*this, {{256, 256, 256, 40}, 4, 2, 4});
+  check(*this, {{120, 120, 120, 120}, 4, 2, 4});
+}
+
 TEST_P(Kernel, AttentionKeepsToItsWindow) {
   for (const int64_t window : {2, 17, 64, 1000}) check(*this, {{20, 170, 80}, 2, 1, 4, window});
 }

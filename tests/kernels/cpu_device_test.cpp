@@ -1,11 +1,17 @@
 #include "kernels/cpu/cpu_device.h"
 
+#include <linux/mempolicy.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 
 #include "base/error.h"
 #include "kernels/cpu/grid.h"
 #include "kernels/cpu/instruction_set.h"
+#include "kernels/cpu/numa.h"
+#include "kernels/cpu/pages.h"
 #include "support/support.h"
 
 namespace yoke::cpu {
@@ -21,6 +27,35 @@ TEST(CpuDevice, TheEnvironmentForcesAnInstructionSet) {
   setenv("YOKE_CPU_ISA", "mmx", 1);
   EXPECT_TRUE(refuses([] { make_cpu_device(1); }, {"YOKE_CPU_ISA=mmx", "unknown", "portable"}));
   setenv("YOKE_CPU_ISA", before.c_str(), 1);
+}
+
+TEST(Numa, PagesAreSpreadOnlyWhenNoNodeHasCoresForAllThreads) {
+  // Nodes 0 and 3, each with two cores of two hardware threads.
+  const TempDir sysfs;
+  for (int cpu = 0; cpu < 8; ++cpu) {
+    const Path folder = "cpu" + std::to_string(cpu);
+    sysfs.write(folder / "topology/thread_siblings_list",
+                std::to_string(cpu % 4) + "," + std::to_string(cpu % 4 + 4));
+    sysfs.write(folder / (cpu % 4 < 2 ? "node0" : "node3") / "meminfo", "");
+  }
+  const auto spread = [&](int threads, const std::vector<int>& cpus) {
+    return nodes_to_spread_over(threads, cpus, sysfs.path());
+  };
+  EXPECT_EQ(spread(3, {0, 1, 2, 3, 4, 5, 6, 7}), (std::vector{0, 3}));
+  EXPECT_EQ(spread(2, {0, 2}), (std::vector{0, 3}));
+  EXPECT_TRUE(spread(2, {0, 1, 2, 3, 4, 5, 6, 7}).empty());
+  EXPECT_TRUE(spread(4, {0, 1, 4, 5}).empty());
+  EXPECT_TRUE(spread(4, {8, 9}).empty());
+}
+
+TEST(Numa, LinuxIsToldToInterleave) {
+  std::byte* data = map_pages(1);
+  spread_pages(data, 4096, std::vector{0});
+  int policy = -1;
+  const bool has_policies = syscall(SYS_get_mempolicy, &policy, nullptr, 0, data, MPOL_F_ADDR) == 0;
+  unmap_pages(data, 1);
+  if (!has_policies) GTEST_SKIP() << "This system has no memory policies.";
+  EXPECT_EQ(policy, MPOL_INTERLEAVE);
 }
 
 TEST(CpuDevice, AbsentOrFaultyInstructionsAreNotChosen) {

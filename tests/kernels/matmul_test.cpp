@@ -26,10 +26,11 @@ Values product_of(const Values& a, const Values& b, Size size, bool transpose_a,
   });
 }
 
-// Empty; thin; on and around the tiles' edges; several slices of k; several blocks and bands.
-constexpr Size sizes[] = {{0, 5, 3},      {5, 0, 3},     {7, 19, 0},   {1, 1, 1},     {1, 77, 531},
-                          {4, 33, 64},    {5, 3, 2},     {12, 32, 32}, {33, 47, 17},  {97, 65, 35},
-                          {13, 35, 1601}, {7, 1100, 40}, {2200, 3, 5}, {50, 700, 370}};
+// Empty; thin; on and around the tiles' edges; several slices of k; several blocks and bands; slices of
+// blocks that lie side by side.
+constexpr Size sizes[] = {{0, 5, 3},      {5, 0, 3},     {7, 19, 0},   {1, 1, 1},      {1, 77, 531},
+                          {4, 33, 64},    {5, 3, 2},     {12, 32, 32}, {33, 47, 17},   {97, 65, 35},
+                          {13, 35, 1601}, {7, 1100, 40}, {2200, 3, 5}, {50, 700, 370}, {10, 1050, 400}};
 
 TEST_P(Kernel, MatmulMatchesInEveryLayout) {
   for (const auto [m, n, k] : sizes) {

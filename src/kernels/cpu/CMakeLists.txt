@@ -18,7 +18,7 @@ function(yoke_instruction_set target name lanes)
   target_sources(${target} PRIVATE $<TARGET_OBJECTS:cpu_${name}>)
 endfunction()
 
-target_sources(yoke_kernels PRIVATE cpu_device.cpp grid.cpp instruction_set.cpp pages.cpp workers.cpp)
+target_sources(yoke_kernels PRIVATE cpu_device.cpp grid.cpp instruction_set.cpp numa.cpp pages.cpp workers.cpp)
 yoke_instruction_set(yoke_kernels portable 4)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -9,7 +9,9 @@
 
 #include "base/host.h"
 #include "base/stopwatch.h"
+#include "base/words.h"
 #include "kernels/cpu/instruction_set.h"
+#include "kernels/cpu/numa.h"
 #include "kernels/cpu/pages.h"
 #include "tensor/host_memory.h"
 
@@ -18,8 +20,7 @@ namespace {
 
 DeviceInfo describe(int threads, const cpu::InstructionSet& instructions) {
   return {.kind = "cpu",
-          .description =
-              fmt::format("cpu ({} thread{}, {})", threads, threads == 1 ? "" : "s", instructions.name),
+          .description = fmt::format("cpu ({}, {})", counted(threads, "thread"), instructions.name),
           .total_memory = host_memory_bytes(),
           .fast_bf16 = instructions.bf16_matmul != nullptr,
           .saturating_tokens = 4096,  // Not by threads: their number must not change a bit.
@@ -53,7 +54,11 @@ class CpuDevice final : public Device {
   void synchronize() override {}  // Kernels return when they are done.
 
  private:
-  std::byte* new_segment(int64_t bytes) override { return cpu::map_pages(bytes); }
+  std::byte* new_segment(int64_t bytes) override {
+    std::byte* data = cpu::map_pages(bytes);
+    cpu::spread_pages(data, bytes, nodes_);
+    return data;
+  }
 
   void on_allocate(std::byte* data, int64_t bytes) override {
     if (poisons_) sizes_[data] = bytes;
@@ -67,6 +72,7 @@ class CpuDevice final : public Device {
   std::map<std::byte*, int64_t> sizes_;  // Of live tensors, if it poisons.
   bool keeps_memory_ = false;
   cpu::Workers workers_;
+  std::vector<int> nodes_ = cpu::nodes_to_spread_over(workers_.size());
   std::unique_ptr<Kernels> kernels_;
   HostMemory host_{cpu::map_pages,
                    [](const Pool::Segment& segment) { cpu::unmap_pages(segment.data, segment.size); }};
