@@ -3,6 +3,7 @@ the validation loss over that of AdamW in bf16.
 """
 
 import argparse
+import functools
 import json
 import sys
 import tempfile
@@ -13,6 +14,8 @@ from measure import BENCH, common_options, print_table, run, run_script, verdict
 RECIPE = BENCH.parent / "recipes" / "shakespeare.yaml"
 EXCESS = 0.01
 BASELINE = "bf16"
+# The recipe's rate, doubled again and again. It was chosen for a longer run.
+RATES = [1e-3 * 2**doublings for doublings in range(6)]
 
 # The settings in which each variant differs from the baseline.
 VARIANTS = {
@@ -32,15 +35,33 @@ def validation_loss(options: argparse.Namespace, settings: list[str]) -> float:
 
 
 def report_muon(options: argparse.Namespace, baseline: float) -> None:
-    """Each try is a whole run, as a loss from the middle of a schedule has not had its decay."""
+    """Each optimizer gets its best rate. Each try is a whole run, as a loss from the middle of a schedule
+    has not had its decay.
+    """
+
+    @functools.cache
+    def loss_of(name: str, rate: float, steps: int) -> float:
+        if (name, rate, steps) == ("adamw", RATES[0], options.steps):
+            return baseline
+        settings = [f"optimizer.name={name}", f"optimizer.lr={rate}", "schedule.min_lr=auto"]
+        return validation_loss(argparse.Namespace(**vars(options) | {"steps": steps}), settings)
+
+    short = options.steps * 6 // 10
+    adamw = {rate: loss_of("adamw", rate, options.steps) for rate in RATES}
+    muon = {rate: loss_of("muon", rate, short) for rate in RATES}
+    print_table(
+        ["`optimizer.lr`", f"AdamW, {options.steps} steps", f"Muon, {short} steps"],
+        [[f"{rate:g}", f"{adamw[rate]:.4f}", f"{muon[rate]:.4f}"] for rate in RATES],
+    )
+    goal, best_rate = min(adamw.values()), min(muon, key=muon.__getitem__)
     rows = []
-    for tenths in range(5, 11):
-        shorter = argparse.Namespace(**vars(options) | {"steps": options.steps * tenths // 10})
-        loss = validation_loss(shorter, ["optimizer.name=muon"])
-        rows.append([str(shorter.steps), f"{loss:.4f}", f"{loss / baseline:.4f}"])
-        if loss <= baseline:
+    for tenths in range(4, 11):
+        steps = options.steps * tenths // 10
+        loss = loss_of("muon", best_rate, steps)
+        rows.append([str(steps), f"{loss:.4f}", f"{loss / goal:.4f}"])
+        if loss <= goal:
             break
-    print_table(["Muon's steps", "Validation loss", f"Over AdamW's after {options.steps}"], rows)
+    print_table([f"Muon's steps at {best_rate:g}", "Validation loss", "Over AdamW's best"], rows)
 
 
 def report(options: argparse.Namespace) -> bool:
@@ -61,7 +82,7 @@ def report(options: argparse.Namespace) -> bool:
 def main() -> None:
     parser = common_options(__doc__, ("cpu", "cuda", "hip", "emulated"))
     parser.add_argument("--variants", nargs="*", choices=list(VARIANTS), default=list(VARIANTS))
-    parser.add_argument("--muon", action="store_true", help="find its steps to AdamW's loss")
+    parser.add_argument("--muon", action="store_true", help="find its steps to AdamW's best loss")
     parser.add_argument("--text", type=Path, help="the text to train on, if not the recipe's")
     parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--seed", type=int, default=1234)
