@@ -36,6 +36,11 @@ struct Matrix {
   int64_t begin = 0;
   int64_t size = 0;
 
+  // A default View if this rank's shard has none of it.
+  View in_shard() const {
+    const auto [offset, count] = bucket->in_shard(begin, begin + size);
+    return count > 0 ? bucket->own_grads().part(offset, 1, count).view() : View{};
+  }
   // Where a shard rank's elements begin among the `size`, and their number.
   std::pair<int64_t, int64_t> share_of(int shard) const {
     const int64_t each = bucket->own_grads().size();
@@ -77,27 +82,44 @@ std::vector<Matrix> list_matrices(const ParamStore& params, bool experts) {
   return matrices;
 }
 
-// Shard ranks take the matrices in rounds, one each, so that none is orthogonalised twice among them.
+bool holds_experts(const Bucket& bucket) {
+  return bucket.plan().members.front().parameter->spec.split == Split::experts;
+}
+
+// Shard ranks take the matrices in rounds, one each, and replicas take the rounds in turn. The other replicas
+// leave zeros.
 class Rounds {
  public:
-  Rounds(Device& device, const Mesh& mesh, Group& shards, DType precision, const OptimizerSettings& settings)
-      : device_(device), mesh_(mesh), shards_(shards), precision_(precision), settings_(settings) {}
+  Rounds(Device& device, const Mesh& mesh, bool experts, DType precision, const OptimizerSettings& settings)
+      : device_(device),
+        mesh_(mesh),
+        shards_(mesh[experts ? Axis::expert_shards : Axis::shards]),
+        replicas_(mesh[experts ? Axis::expert_replicas : Axis::replicas]),
+        precision_(precision),
+        settings_(settings) {}
 
   void run(std::span<const Matrix> matrices) const {
-    for (size_t first = 0; first < matrices.size(); first += shards_.size())
-      run_round(matrices.subspan(first, std::min<size_t>(shards_.size(), matrices.size() - first)));
+    for (int turn = 0; !matrices.empty(); turn = (turn + 1) % replicas_.size()) {
+      const std::span<const Matrix> round = matrices.first(std::min<size_t>(shards_.size(), matrices.size()));
+      matrices = matrices.subspan(round.size());
+      turn == replicas_.rank() ? run_round(round) : skip_round(round);
+    }
   }
 
  private:
+  void skip_round(std::span<const Matrix> round) const {
+    for (const Matrix& matrix : round) {
+      if (const View grads = matrix.in_shard()) device_.kernels().zero(grads);
+    }
+  }
+
   void run_round(std::span<const Matrix> round) const {
     const int rank = shards_.rank();
     std::vector<Group::Message> in_shard;  // This rank's gradients, by the rank whose turn they are.
     View own_in_shard;
     for (int peer = 0; peer < std::ssize(round); ++peer) {
-      const Matrix& matrix = round[peer];
-      const auto [offset, size] = matrix.bucket->in_shard(matrix.begin, matrix.begin + matrix.size);
-      if (size == 0) continue;
-      const View grads = matrix.bucket->own_grads().part(offset, 1, size).view();
+      const View grads = round[peer].in_shard();
+      if (!grads) continue;
       if (peer == rank) {
         own_in_shard = grads;
       } else {
@@ -159,9 +181,41 @@ class Rounds {
   Device& device_;
   const Mesh& mesh_;
   Group& shards_;
+  Group& replicas_;
   DType precision_;
   const OptimizerSettings& settings_;
 };
+
+// Two ranks' products need not round alike: a vendor's library picks its kernels by timing them. Copies of a
+// weight that each took their own update would drift apart, so all take one rank's, as a sum with zeros.
+void share_updates(const ParamStore& params, const Mesh& mesh) {
+  std::vector<std::pair<Group*, Group::Ticket>> sums;
+  const auto start_sum = [&](Group& group, View values) {
+    sums.emplace_back(&group, group.all_reduce(values));
+  };
+  const auto await_sums = [&] {
+    for (const auto& [group, ticket] : std::exchange(sums, {})) group->wait(ticket);
+  };
+  for (const ParamStore::Span& span : params.spans()) {
+    if (!span.treatment.takes_muon) continue;
+    start_sum(mesh[holds_experts(*span.bucket) ? Axis::expert_replicas : Axis::replicas],
+              span.grads().view());
+  }
+  await_sums();
+  for (const ParamStore::Span& span : params.spans()) {
+    if (!span.treatment.takes_muon) continue;
+    const int64_t begin = span.bucket->shard_first() + span.offset;
+    for (const BucketPlan::Region& region : span.bucket->plan().regions) {
+      const int64_t first = std::max(region.begin, begin);
+      const int64_t size = std::min(region.end, begin + span.size) - first;
+      if (!region.copies || size <= 0) continue;
+      const View update = span.grads().part(first - begin, 1, size).view();
+      if (mesh[*region.copies].rank() > 0) params.device().kernels().zero(update);
+      start_sum(mesh[*region.copies], update);
+    }
+  }
+  await_sums();
+}
 
 }  // namespace
 
@@ -179,10 +233,9 @@ void orthogonalize_gradients(const ParamStore& params, const Mesh& mesh, const U
   for (const ParamStore::Slice& slice : params.slices()) {
     if (takes_muon(*slice.spec)) advance_slice(params, slice, common, settings);
   }
-  for (const bool experts : {false, true}) {
-    Rounds(params.device(), mesh, mesh[experts ? Axis::expert_shards : Axis::shards], precision, settings)
-        .run(list_matrices(params, experts));
-  }
+  for (const bool experts : {false, true})
+    Rounds(params.device(), mesh, experts, precision, settings).run(list_matrices(params, experts));
+  share_updates(params, mesh);
 }
 
 }  // namespace yoke

@@ -2,16 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
-#include <mutex>
 #include <utility>
 
 #include "base/error.h"
-#include "base/numbers.h"
-#include "base/thread_pool.h"
 #include "engine/muon.h"
-#include "engine/nf4.h"
-#include "engine/param_store_moments.h"
-#include "kernels/nf4.h"
 #include "models/division.h"
 #include "ops/common.h"
 #include "optim/packed_moments.h"
@@ -19,10 +13,11 @@
 namespace yoke {
 namespace {
 
-constexpr int64_t elements_in_task = transfer_elements / 4;  // Of a load.
-
-Tensor zeros_on_host(Device& device, int64_t size, DType dtype) {
-  Tensor tensor = Tensor::empty(device.host(), 1, size, dtype);
+Tensor blank_state(Device& device, const std::string& name, int64_t weights, bool on_host) {
+  const int64_t words = state_words(name, weights);
+  const DType dtype = name == moments_state ? DType::i32 : DType::f32;
+  if (!on_host) return zeros(device, 1, words, dtype);
+  Tensor tensor = Tensor::empty(device.host(), 1, words, dtype);
   if (device.info().holds_data) std::memset(tensor.view().data, 0, tensor.bytes());
   return tensor;
 }
@@ -148,13 +143,9 @@ void ParamStore::add_holding(BucketPlan&& plan, const Holders& holders, bool is_
   std::vector<Tensor>& states = holdings_.back().states;
   const int64_t size = bucket.own_values().size();
   if (!options.trainable || options.precision == DType::f32) states.push_back(bucket.own_values());
-  while (!is_frozen && states.size() < state_names_.size()) {
-    const std::string& name = state_names_[states.size()];
-    const int64_t words = state_words(name, size);
-    const DType dtype = name == moments_state ? DType::i32 : DType::f32;
-    states.push_back(options.offload_states ? zeros_on_host(device_, words, dtype)
-                                            : zeros(device_, 1, words, dtype));
-  }
+  const size_t count = state_names_.size() - (options.muon ? 1 : 0);
+  while (!is_frozen && states.size() < count)
+    states.push_back(blank_state(device_, state_names_[states.size()], size, options.offload_states));
 
   for (const BucketPlan::Member& member : bucket.plan().members) {
     for (const BucketPlan::Piece& piece : member.pieces) add_slices(member.parameter->spec, piece);
@@ -187,18 +178,22 @@ void ParamStore::add_spans(const StoreOptions& options) {
     const bool is_last = i + 1 == plan.members.size();
     if (!is_last && treatment(i + 1) == treatment(i)) continue;
     const int64_t end = is_last ? plan.size : plan.members[i + 1].offset();
-    add_span(std::exchange(begin, end), end, treatment(i));
+    add_span(std::exchange(begin, end), end, treatment(i), options);
   }
 }
 
-void ParamStore::add_span(int64_t begin, int64_t end, Treatment treatment) {
+void ParamStore::add_span(int64_t begin, int64_t end, Treatment treatment, const StoreOptions& options) {
   const Bucket& bucket = holdings_.back().bucket;
   const auto [offset, size] = bucket.in_shard(begin, end);
   if (size == 0) return;
   Span span{.treatment = treatment, .bucket = &bucket, .offset = offset, .size = size};
   if (bucket.own_values().dtype() != DType::f32) span.rounded = bucket.own_values().part(offset, 1, size);
   for (const Tensor& state : holdings_.back().states) span.states.push_back(state_part(state, offset, size));
-  if (treatment.takes_muon) span.states.resize(1);
+  if (treatment.takes_muon) {
+    span.states.resize(1);
+  } else if (options.muon) {
+    span.states.push_back(blank_state(device_, state_names_.back(), size, options.offload_states));
+  }
   spans_.push_back(std::move(span));
 }
 
@@ -214,81 +209,8 @@ bool ParamStore::is_first_copy(const Holding& holding, std::optional<Axis> copie
   return holding.is_first_replica && (!copies || mesh_[*copies].rank() == 0);
 }
 
-Tensor ParamStore::stored(const std::string& state, const Slice& slice) const {
-  const auto found = std::ranges::find(state_names_, state);
-  YOKE_CHECK(found != state_names_.end());
-  const Tensor& whole = holdings_[slice.holding].states[found - state_names_.begin()];
-  if (state == moments_state) return widened_moments(whole, slice.offset, slice.box.size());
-  return whole.part(slice.offset, 1, slice.box.size());
-}
-
 Tensor ParamStore::gradient(const Slice& slice) const {
   return holdings_[slice.holding].bucket.own_grads().part(slice.offset, 1, slice.box.size());
-}
-
-void ParamStore::load(const std::string& state, const WeightSource& source, int threads) {
-  if (state == moments_state) return load_moments(source, threads);
-  std::vector<std::pair<const Slice*, Box>> tasks;  // Each box is counted from its slice's corner.
-  const auto add_tasks = [&](const std::vector<Slice>& slices) {
-    for (const Slice& slice : slices) {
-      for (const Box& box : boxes_covering(0, slice.box.size(), slice.box.cols, elements_in_task))
-        tasks.emplace_back(&slice, box);
-    }
-  };
-  add_tasks(slices_);
-  if (state == weights_state) {
-    add_tasks(frozen_slices_);
-    load_nf4(source, threads);
-  }
-  std::mutex device_mutex;
-  ThreadPool(threads).run(std::ssize(tasks), [&](int64_t task, int) {
-    const auto& [slice, box] = tasks[task];
-    std::vector<float> values(box.size());
-    source.read(*slice->spec, {slice->box.row + box.row, slice->box.col + box.col, box.rows, box.cols},
-                values.data());
-
-    const int64_t within = box.row * slice->box.cols + box.col;
-    const Tensor target = stored(state, *slice).part(within, 1, box.size());
-    const Tensor working =
-        holdings_[slice->holding].bucket.own_values().part(slice->offset + within, 1, box.size());
-    std::vector<BFloat16> rounded(state == weights_state && working.dtype() == DType::bf16 ? box.size() : 0);
-    encode_floats(rounded.data(), DType::bf16, values.data(), std::ssize(rounded));
-    const std::lock_guard lock(device_mutex);
-    if (target.dtype() == DType::f32) target.upload(values.data());
-    if (!rounded.empty()) working.upload(rounded.data());
-  });
-}
-
-void ParamStore::load_nf4(const WeightSource& source, int threads) {
-  struct Task {
-    const Bucket* bucket;
-    const BucketPlan::Member* member;
-    int64_t first;  // In words, from the member's start.
-    int64_t size;
-  };
-  std::vector<Task> tasks;
-  for (const Holding& holding : holdings_) {
-    if (!holding.bucket.plan().is_nf4()) continue;
-    for (const BucketPlan::Member& member : holding.bucket.plan().members) {
-      const int64_t most = elements_in_task / nf4::block * member.record_words;
-      for (int64_t first = 0; first < member.size; first += most)
-        tasks.push_back({&holding.bucket, &member, first, std::min(most, member.size - first)});
-    }
-  }
-  std::mutex device_mutex;
-  ThreadPool(threads).run(std::ssize(tasks), [&](int64_t index, int) {
-    const Task& task = tasks[index];
-    const int64_t begin = task.member->offset() + task.first;
-    const auto [offset, size] = task.bucket->in_shard(begin, begin + task.size);
-    if (size == 0) return;
-    // A shard may begin and end inside a record.
-    const int64_t words = task.member->record_words;
-    const int64_t first = task.bucket->shard_first() + offset - task.member->offset();
-    const std::vector<uint32_t> records =
-        nf4_records(source, *task.member, first / words, ceil_div(first % words + size, words));
-    const std::lock_guard lock(device_mutex);
-    task.bucket->own_values().part(offset, 1, size).upload(records.data() + first % words);
-  });
 }
 
 void ParamStore::with_bucket(int64_t number, void (Bucket::*call)()) {

@@ -25,7 +25,7 @@ struct StoreOptions {
   std::vector<std::string> optimizer_states;
   bool offload_states = false;
   bool decay_embedding = true;
-  bool muon = false;
+  bool muon = false;  // Then its matrices have no memory for the last of those states.
 };
 
 // The parameters of each unit lie end to end in one bucket, so that a unit costs one collective and few
@@ -86,7 +86,7 @@ class ParamStore {
   // weights_state takes in the frozen parameters, and quantizes those in NF4 as it reads them.
   void load(const std::string& state, const WeightSource& source, int threads);
   // One of state_names() for a slice: a flat f32 tensor, row by row, on the device or on its host().
-  // Of moments_state it is a widened copy.
+  // Of moments_state it is a widened copy, and of a state that the slice lacks, zeros that must stay so.
   Tensor stored(const std::string& state, const Slice& slice) const;
 
   // Its summed gradient, likewise, until the update ends. Not for a buffer.
@@ -105,7 +105,9 @@ class ParamStore {
     Bucket bucket;
     bool is_first_replica = true;
     bool is_frozen = false;
-    std::vector<Tensor> states;  // Of the bucket's shard. In fp32, the first is the bucket's own weights.
+    // Of the bucket's shard. In fp32, the first is the bucket's own weights. Under Muon, the last of
+    // state_names() is not here, but in the spans that need it.
+    std::vector<Tensor> states;
   };
 
   void add_weights(int64_t number, const std::vector<Parameter*>& parameters, bool at_both_ends,
@@ -113,12 +115,14 @@ class ParamStore {
   void add_buffers(const std::vector<Parameter*>& parameters);
   void add_holding(BucketPlan&& plan, const Holders& holders, bool is_first_replica,
                    const StoreOptions& options);
+  // False where the slice lacks that state.
+  Tensor held(const std::string& state, const Slice& slice) const;
   void load_nf4(const WeightSource& source, int threads);
   void load_moments(const WeightSource& source, int threads);
   // These three are for the last holding.
   void add_slices(const ParamSpec& spec, const BucketPlan::Piece& piece);
   void add_spans(const StoreOptions& options);
-  void add_span(int64_t begin, int64_t end, Treatment treatment);
+  void add_span(int64_t begin, int64_t end, Treatment treatment, const StoreOptions& options);
   bool is_first_copy(const Holding& holding, std::optional<Axis> copies) const;
 
   const Model& model_;
@@ -131,6 +135,7 @@ class ParamStore {
   std::vector<Slice> slices_;
   std::vector<Slice> frozen_slices_;  // Except for those in NF4.
   std::vector<Span> spans_;
+  mutable Tensor zeros_;  // On the host, from the first time that `stored` needs them.
 };
 
 }  // namespace yoke

@@ -69,7 +69,7 @@ class MuonRule final : public Optimizer {
  public:
   explicit MuonRule(const OptimizerSettings& settings) : adamw_(settings) {}
 
-  // AdamW keeps its mean in the first. Muon's own matrices leave the second at zero.
+  // AdamW keeps its mean in the first. Muon's own matrices lack the second.
   std::vector<std::string> state_names() const override { return {muon_momentum_state, "variance"}; }
 
   void apply(Kernels& kernels, const Update& update, std::span<const View> states,

@@ -106,7 +106,9 @@ Outcome run(const Trial& trial) {
       device = TestGpu{"emulated", trial.emulated_warp}.open({.deterministic = true});
     Mesh mesh = connect(job, *device, layout);
     StepInput input = input_for(trial, mesh.place().data);
-    Rig rig(trial.model, trial.options, std::move(device), std::move(mesh));
+    ExecutorOptions options = trial.options;
+    if (trial.vary) trial.vary(options, mesh.position());
+    Rig rig(trial.model, options, std::move(device), std::move(mesh));
 
     if (trial.before) trial.before(rig);
     Outcome own;

@@ -20,8 +20,9 @@ struct Trial {
   Rows rows = random_rows(5, 19);
   int64_t micro = 1;
   int steps = 1;
-  bool isolate_documents = false;  // Then one starts at every id that 5 divides.
-  int emulated_warp = 0;           // 0 for the CPU.
+  bool isolate_documents = false;                            // Then one starts at every id that 5 divides.
+  int emulated_warp = 0;                                     // 0 for the CPU.
+  std::function<void(ExecutorOptions&, int position)> vary;  // For ranks whose options differ.
   std::function<void(Rig&)> before;
   std::function<void(Rig&)> after;
 };

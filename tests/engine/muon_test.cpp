@@ -1,9 +1,14 @@
 // Muon on many ranks. tests/interop/test_muon.py compares one process with PyTorch.
 #include "optim/muon.h"
 
+#include <algorithm>
 #include <cmath>
 
+#include "comm/thread_ranks.h"
+#include "engine/checkpoint.h"
+#include "engine/checkpoint_rig.h"
 #include "engine/layouts_rig.h"
+#include "engine/muon.h"
 #include "kernels/cpu/cpu_device.h"
 #include "models/adapter_config.h"
 
@@ -62,6 +67,60 @@ TEST(Muon, ExpertsAndAdaptersGiveTheOneProcessResult) {
   const JsonValue base = JsonValue::parse(read_file(golden("llama") / "config.json"), "config");
   const Path adapted = dir.write("lora.json", to_text(with_adapter(base, {.rank = 3, .alpha = 5}).json()));
   expect_one_process_moves({.model = adapted, .layout = {.data = 2, .tensor = 2}});
+}
+
+// Another gain on each rank stands for another rounding. `run` compares all copies to the bit.
+TEST(Muon, CopiesStayEqualWhereRanksRoundDifferently) {
+  const TempDir dir;
+  const auto vary = [](ExecutorOptions& options, int position) {
+    options.optimizer.value().update_scale += 1e-5 * position;
+  };
+  expect_one_process_moves({.model = unusual_megatron(dir),
+                            .layout = {.data = 3, .tensor = 2, .shard = Shard::none},
+                            .vary = vary});
+  expect_one_process_moves({.model = golden("deepseek_v3"),
+                            .layout = {.data = 4, .tensor = 2, .shard_group = 2, .expert = 2},
+                            .vary = vary});
+}
+
+TEST(Muon, AnyLayoutLoadsAnothersStateAndItsMatricesHaveNoVariance) {
+  const TempDir dir;
+  const Path model = unusual_megatron(dir);
+  const Layout saving{.data = 3};
+  run_ranks(saving.ranks(), [&](const Job& job) {
+    Saver saver(job);
+    const MarkedRank rank(job, model, saving, {.optimizer = muon});
+    rank.save(saver, dir / "saved");
+    saver.finish();
+  });
+  const Checkpoint checkpoint(dir / "saved");
+  checkpoint.verify(checkpoint.state_names());
+
+  const ModelSource source(model);
+  Values variance = read_all(source.model(), Marked("variance"));
+  for (const Parameter& parameter : source.model().params()) {
+    if (takes_muon(parameter.spec)) std::ranges::fill(variance.at(parameter.spec.name), 0.0F);
+  }
+  Trial trial{.model = model, .options = {.optimizer = muon}, .rows = random_rows(1, 4), .steps = 0};
+  trial.after = [&](Rig& rig) {
+    ParamStore& params = rig.executor.params();
+    for (const std::string& state : params.state_names())
+      params.load(state, *checkpoint.state(state, params.model()), 1);
+  };
+  for (const Layout& layout : {Layout{}, Layout{.data = 2, .tensor = 2, .pipeline = 2}}) {
+    trial.layout = layout;
+    trial.options.offload = layout.data > 1 ? Offload::optimizer : Offload::none;
+    const Outcome outcome = run(trial);
+    EXPECT_TRUE(outcome.states.at("momentum") == read_all(source.model(), Marked("momentum"))) << layout;
+    EXPECT_TRUE(outcome.states.at("variance") == variance) << layout;
+  }
+
+  int64_t in_matrices = 0;
+  Rig lean(model, {.optimizer = muon});
+  for (const ParamStore::Span& span : lean.executor.params().spans())
+    in_matrices += span.treatment.takes_muon ? span.size : 0;
+  EXPECT_GT(in_matrices, 0);
+  EXPECT_EQ(Rig(model).device->pool().live_bytes() - lean.device->pool().live_bytes(), 4 * in_matrices);
 }
 
 TEST(Muon, TheGpuKernelsGiveTheCpusResult) {

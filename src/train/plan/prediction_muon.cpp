@@ -39,6 +39,8 @@ void add_muon(PricedUnit& priced, int64_t unit, const Model& model, const Planne
   const Spread tensor = spread(Axis::tensor);
   for (const bool experts : {false, true}) {
     const Spread shards = spread(experts ? Axis::expert_shards : Axis::shards);
+    const Spread replicas = spread(experts ? Axis::expert_replicas : Axis::replicas);
+    double shard_bytes = 0;  // Of the matrices, in fp32.
     double count = 0;
     double compute = 0;
     double communication = 0;
@@ -52,6 +54,7 @@ void add_muon(PricedUnit& priced, int64_t unit, const Model& model, const Planne
         const int64_t whole = least * most * wide;
         const int64_t part = is_divided ? whole / tensor.ranks : whole;
         count += own;
+        shard_bytes += own * static_cast<double>(part) / shards.ranks;
         compute += own * seconds_to_orthogonalize(least, most, step.options, prices);
         communication += own * 2 * prices.gather(shards, static_cast<double>(part));
         if (is_divided) communication += prices.all_reduce(tensor, static_cast<double>(whole));
@@ -60,11 +63,16 @@ void add_muon(PricedUnit& priced, int64_t unit, const Model& model, const Planne
             std::max(priced.update_peak, (is_divided ? part : 0) + 2 * whole + 3 * least * least * wide);
       }
     }
-    // Shard ranks take turns, as far as their stage has matrices for them.
+    // Shard ranks and replicas take turns, as far as their stage has matrices for them.
     const double on_stage = count * static_cast<double>(model.shape().layers) / layout.pipeline;
-    const double takers = std::clamp<double>(on_stage, 1, shards.ranks);
+    const double takers = std::clamp<double>(on_stage, 1, shards.ranks * replicas.ranks);
     priced.bucket.update += compute / takers;
     priced.bucket.update_copies += communication / takers;
+    if (count > 0) priced.bucket.update_copies += prices.all_reduce(replicas, shard_bytes);
+    // They have no variance.
+    (offloads(step.options.offload, Offload::optimizer) ? priced.bucket.offloaded
+                                                        : priced.bucket.optimizer) -=
+        static_cast<int64_t>(shard_bytes);
   }
 }
 
