@@ -127,8 +127,7 @@ void check_form(const ModelSource& source, const ModelSource& base) {
       source.model().shape().vocab != base.model().shape().vocab) {
     refuse(
         "{}: peft needs a base of one of transformers' families, with the adapter's own family and "
-        "vocabulary. "
-        "Merge the adapter with --to hf.",
+        "vocabulary. Merge the adapter with --to hf.",
         source.name());
   }
 }

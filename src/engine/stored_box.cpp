@@ -2,23 +2,17 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 
 #include "base/numbers.h"
+#include "kernels/fp8.h"
 
 namespace yoke {
 namespace {
 
-// E4M3 has a bias of 7 and no infinities. Only the codes with seven ones are NaN.
 std::array<float, 256> e4m3_values() {
   std::array<float, 256> values{};
-  for (int code = 0; code < 128; ++code) {
-    const int exponent = code >> 3;
-    const int significand = (exponent > 0 ? 8 : 0) + (code & 7);
-    values[code] =
-        code == 127 ? NAN : std::ldexp(static_cast<float>(significand), std::max(exponent, 1) - 10);
-    values[code + 128] = -values[code];
-  }
+  for (int code = 0; code < 256; ++code)
+    values[code] = fp8::decode(static_cast<uint8_t>(code), fp8::format_of(DType::e4m3));
   return values;
 }
 

@@ -14,8 +14,7 @@ constexpr const char* prediction_keys[] = {"num_nextn_predict_layers", "num_mtp_
 [[noreturn]] void refuse_quantization(const JsonValue& value, std::string_view cause) {
   refuse(
       "{} {}, but the only quantized weights that yoke reads are fp8 (E4M3) with a scale for each block. Use "
-      "the "
-      "model's fp32, bf16 or fp16 release.",
+      "the model's fp32, bf16 or fp16 release.",
       value.place(), cause);
 }
 

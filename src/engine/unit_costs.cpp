@@ -1,5 +1,7 @@
 #include "engine/unit_costs.h"
 
+#include "models/mixture.h"
+
 namespace yoke {
 
 std::vector<double> unit_costs(const Model& model, int64_t seq_len, Recompute recompute) {
@@ -8,13 +10,11 @@ std::vector<double> unit_costs(const Model& model, int64_t seq_len, Recompute re
   std::vector<int64_t> block_products(
       shape.layers, shape.recurrent ? 0 : seq_len * (shape.heads.q_cols() + shape.heads.out_cols()));
   std::vector<int64_t> frozen_products(shape.layers);
-  const MixtureShape& mixture = model.mixture();
   for (const Parameter& parameter : model.params()) {
     const int64_t layer = parameter.spec.unit - Model::block_unit(0);
     if (layer < 0 || layer >= shape.layers) continue;
-    const int64_t size = parameter.spec.size();
     (parameter.spec.is_frozen ? frozen_products : block_products)[layer] +=
-        parameter.spec.split == Split::experts ? size / mixture.experts * mixture.picks : size;
+        active_size(parameter.spec, model.mixture());
   }
   // A multiply-add is two operations, and the backward pass is two forward passes: one, of a frozen matrix.
   const auto cost = [](int64_t products, int passes) { return 2.0 * passes * static_cast<double>(products); };

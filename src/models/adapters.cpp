@@ -99,8 +99,7 @@ void check_stack(const ParamSpec& stack, const std::vector<size_t>& parts, const
   if (spec.dropout > 0) {
     refuse(
         "lora.dropout: the target {} is a routed expert, and those have no dropout, as in PEFT. Set it to 0, "
-        "or "
-        "leave them out of lora.targets.",
+        "or leave them out of lora.targets.",
         first);
   }
   for (const size_t part : parts) {

@@ -105,11 +105,7 @@ class Decoder final : public Model {
       if (traits.latent) {
         w.latent.emplace(t, *traits.latent);
       } else {
-        w.qkv = t.qkv("qkv",
-                      {{"self_attn.q_proj", all.q_cols()},
-                       {"self_attn.k_proj", all.kv_cols()},
-                       {"self_attn.v_proj", all.kv_cols()}},
-                      all, {dim, Split::out, deviation, traits.qkv_bias});
+        w.qkv = add_qkv(t, shape(), deviation, traits.qkv_bias);
       }
       if (traits.qk_norm) {
         w.q_norm = t.gain("q_norm", "self_attn.q_norm", all.dim);
@@ -196,6 +192,19 @@ class Decoder final : public Model {
 
 int64_t read_window(const JsonValue& config) {
   return config.is_null("sliding_window") ? 0 : read_size(config, "sliding_window", max_context, 4096);
+}
+
+int64_t read_used_window(const JsonValue& config) {
+  return config.get("use_sliding_window", false) ? read_window(config) : 0;
+}
+
+Linear add_qkv(UnitTable& table, const ModelShape& shape, float deviation, bool bias) {
+  const Heads& all = shape.heads;
+  return table.qkv("qkv",
+                   {{"self_attn.q_proj", all.q_cols()},
+                    {"self_attn.k_proj", all.kv_cols()},
+                    {"self_attn.v_proj", all.kv_cols()}},
+                   all, {shape.dim, Split::out, deviation, bias});
 }
 
 std::unique_ptr<Model> make_decoder(const JsonValue& config, HfNames names, const DecoderTraits& traits) {

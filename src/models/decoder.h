@@ -41,6 +41,11 @@ int64_t read_padding_row(const JsonValue& config, int64_t vocab);
 
 // `sliding_window`, which is off when null and 4096 when absent.
 int64_t read_window(const JsonValue& config);
+// The same for Qwen's families, where it is off without `use_sliding_window`.
+int64_t read_used_window(const JsonValue& config);
+
+// The matrix whose outputs are [q | k | v], which Hugging Face keeps as three.
+Linear add_qkv(UnitTable& table, const ModelShape& shape, float deviation, bool bias);
 
 std::unique_ptr<Model> make_decoder(const JsonValue& config, HfNames names, const DecoderTraits& traits);
 

@@ -73,11 +73,7 @@ class Gemma final : public Model {
       UnitTable t = block_table(layer, "layers");
       blocks_.push_back({
           .attn_norm = add_offsets(t, "attn_norm", "input_layernorm", dim),
-          .qkv = t.qkv("qkv",
-                       {{"self_attn.q_proj", all.q_cols()},
-                        {"self_attn.k_proj", all.kv_cols()},
-                        {"self_attn.v_proj", all.kv_cols()}},
-                       all, {dim, Split::out, deviation, bias}),
+          .qkv = add_qkv(t, shape(), deviation, bias),
           .q_norm = norms_heads ? add_offsets(t, "q_norm", "self_attn.q_norm", all.dim) : nullptr,
           .k_norm = norms_heads ? add_offsets(t, "k_norm", "self_attn.k_norm", all.dim) : nullptr,
           .out = t.linear("out", {{"self_attn.o_proj", dim}}, {all.q_cols(), Split::in, deviation, bias}),

@@ -11,7 +11,7 @@ Heads LatentSpec::all_heads() const {
 LatentProjection::LatentProjection(UnitTable& table, const LatentSpec& spec)
     : up_{.eps = spec.norm_eps, .adjacent_pairs = spec.adjacent_pairs} {
   const Heads all = spec.all_heads();
-  YOKE_CHECK(spec.rope_dim % 2 == 0 && spec.value_dim <= all.dim && all.dim <= Attention::max_head_dim);
+  YOKE_CHECK(spec.has_workable_heads());
 
   std::vector<HfPart> down{{"self_attn.kv_a_proj_with_mqa", spec.kv_rank + spec.rope_dim}};
   if (spec.q_rank > 0) down.insert(down.begin(), {"self_attn.q_a_proj", spec.q_rank});

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "models/decoder.h"
 #include "models/families.h"
 #include "models/megatron_config.h"
 #include "ops/residual_dropout.h"
@@ -117,11 +118,7 @@ class Megatron final : public Model {
     if (c_.latent) {
       w.latent.emplace(t, c_.latent->spec);
     } else {
-      w.qkv = t.qkv("qkv",
-                    {{"self_attn.q_proj", all.q_cols()},
-                     {"self_attn.k_proj", all.kv_cols()},
-                     {"self_attn.v_proj", all.kv_cols()}},
-                    all, {dim, Split::out, deviation, c_.qkv_bias});
+      w.qkv = add_qkv(t, shape(), deviation, c_.qkv_bias);
       if (c_.qk_norm) w.q_norm = add_norm(t, "q_norm", "self_attn.q_norm", all.dim);
       if (c_.qk_norm) w.k_norm = add_norm(t, "k_norm", "self_attn.k_norm", all.dim);
     }

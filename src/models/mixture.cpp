@@ -139,6 +139,10 @@ Tensor Mixture::operator()(const Tensor& x, const Sequences& tokens, const Tenso
   });
 }
 
+int64_t active_size(const ParamSpec& spec, const MixtureShape& mixture) {
+  return spec.split == Split::experts ? spec.size() / mixture.experts * mixture.picks : spec.size();
+}
+
 std::vector<const Param*> router_biases(const Model& model) {
   std::vector<const Param*> biases;
   for (const Parameter& parameter : model.params()) {

@@ -82,6 +82,9 @@ class Mixture {
   Linear shared_gate_;
 };
 
+// The elements of a parameter that one token meets: of a stack of experts, only those that it picks.
+int64_t active_size(const ParamSpec& spec, const MixtureShape& mixture);
+
 // The routers' biases, by the number of their layer of experts. Empty for a family without them.
 std::vector<const Param*> router_biases(const Model& model);
 

@@ -7,6 +7,7 @@
 #include "models/adapter_config.h"
 #include "models/adapters.h"
 #include "models/families.h"
+#include "models/mixture.h"
 
 namespace yoke {
 namespace {
@@ -98,11 +99,9 @@ int64_t Model::parameter_count() const {
 }
 
 int64_t Model::active_parameter_count() const {
-  int64_t count = parameter_count();
-  for (const Parameter& parameter : params_) {
-    if (parameter.spec.split != Split::experts) continue;
-    count -= parameter.spec.size() / mixture_.experts * (mixture_.experts - mixture_.picks);
-  }
+  int64_t count = 0;
+  for (const Parameter& parameter : params_)
+    count += parameter.spec.is_buffer ? 0 : active_size(parameter.spec, mixture_);
   return count;
 }
 

@@ -52,17 +52,14 @@ Linear UnitTable::add_linear(const std::string& name, const std::vector<HfPart>&
 
 Param* UnitTable::add(const std::string& name, const std::string& suffix,
                       const std::vector<HfPart>& hf_modules, ParamSpec spec) {
-  spec.name = prefix_ + name + suffix;
-  spec.unit = unit_;
+  spec.name = name + suffix;
   const bool has_sections = !spec.sections.empty();
   for (const HfPart& module : hf_modules) {
     if (!has_sections) spec.sections.push_back({module.rows});
-    spec.hf_parts.push_back({hf_prefix_ + module.name + suffix, module.rows});
+    spec.hf_parts.push_back({module.name + suffix, module.rows});
     spec.rows += module.rows;
   }
-  Parameter& parameter = table_.emplace_back();
-  parameter.spec = std::move(spec);
-  return &parameter;
+  return custom(std::move(spec));
 }
 
 }  // namespace yoke

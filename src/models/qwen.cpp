@@ -8,7 +8,7 @@ namespace {
 DecoderTraits qwen_traits(const JsonValue& config) {
   return {.default_max_positions = 32768,
           .default_kv_heads = 32,
-          .window = config.get("use_sliding_window", false) ? read_window(config) : 0,
+          .window = read_used_window(config),
           .first_window_layer = config.get<int64_t>("max_window_layers", 28)};
 }
 

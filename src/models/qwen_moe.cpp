@@ -22,10 +22,6 @@ MixtureSpec read_mixture(const JsonValue& config, int64_t experts, int64_t picks
   return mixture;
 }
 
-int64_t read_used_window(const JsonValue& config) {
-  return config.get("use_sliding_window", false) ? read_window(config) : 0;
-}
-
 }  // namespace
 
 std::unique_ptr<Model> make_qwen2_moe(const JsonValue& config, HfNames names) {

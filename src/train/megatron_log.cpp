@@ -49,10 +49,9 @@ std::vector<std::string> balancing_fields(const Setup& setup) {
 int64_t products_in(const ParamSpec& spec, const MixtureShape& mixture) {
   if (spec.is_vector || spec.name.ends_with(".router.weight") || spec.name.ends_with(".shared.gate.weight"))
     return 0;
-  if (spec.split == Split::experts) return spec.size() / mixture.experts * mixture.picks;
   // It counts a latent's norm, even where there is none.
   const bool takes_latent = spec.name.ends_with(".q_up.weight") || spec.name.ends_with(".kv_up.weight");
-  return spec.size() + (takes_latent ? spec.cols : 0);
+  return active_size(spec, mixture) + (takes_latent ? spec.cols : 0);
 }
 
 // The iterations that a line speaks for.
