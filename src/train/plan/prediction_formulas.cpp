@@ -130,7 +130,11 @@ MemoryPrediction estimate_memory(const PricedStep& step, int stage) {
     after -= unit.profile.kept_for_weights;
     const int64_t fetched =
         i > 0 && step.unit(units[i - 1]).offloads ? step.unit(units[i - 1]).profile.kept : 0;
-    int64_t activations = waiting + before + fetched + unit.profile.peak + after;
+    // A stage that allots late has by now ended its later runs, for all microbatches.
+    const int64_t ended =
+        allots_late ? layout.chunks - 1 - shape.stages.run_of(units[i]) / layout.pipeline : 0;
+    int64_t activations = waiting - ended * shape.microbatches * kept / layout.chunks + before + fetched +
+                          unit.profile.peak + after;
     int64_t buffers = buffers_around(step, units, i, all);
     // These two count only what the peak has beyond all the gradients, and give up the rest in proportion.
     const int64_t beyond = std::max<int64_t>(activations + buffers - unallotted, 0);
