@@ -62,7 +62,7 @@ TEST_F(StoredFormats, AnAdapterOfFormat1OpensOnItsMovedBase) {
 
 // Each is of another family, since a checkpoint also depends on the names and shapes of its parameters.
 TEST_F(StoredFormats, EachOptimizersStateOfFormat1Resumes) {
-  for (const char* folder : {"sgd-1", "adamw8bit-1"}) {
+  for (const char* folder : {"sgd-1", "adamw8bit-1", "muon-1"}) {
     SCOPED_TRACE(folder);
     take(folder);
     expect_opens();

@@ -253,6 +253,7 @@ int64_t fewest_devices(const PlanRequest& request) {
   const int64_t weights = size_of(activation_type(settings.precision.value()));
   const int64_t state = settings.optimizer.name == OptimizerKind::sgd         ? 0
                         : settings.optimizer.name == OptimizerKind::adamw8bit ? 2
+                        : settings.optimizer.name == OptimizerKind::muon      ? 4
                                                                               : 8;
   const bool offloads =
       request.hardware.kind != "cpu" && (!settings.given("offload") || settings.offload != Offload::none);
