@@ -1,3 +1,9 @@
+# conda's compiler has a C library of its own, so its environment must come before /usr in every search.
+get_filename_component(compiler_prefix ${CMAKE_CXX_COMPILER}/../.. ABSOLUTE)
+if(EXISTS ${compiler_prefix}/conda-meta)
+  list(APPEND CMAKE_PREFIX_PATH ${compiler_prefix})
+endif()
+
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)

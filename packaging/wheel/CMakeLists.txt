@@ -13,5 +13,5 @@ install(CODE [[
   execute_process(COMMAND ${CMAKE_COMMAND} --install ${root}/build --component program --prefix ${data} --strip
                   OUTPUT_QUIET COMMAND_ERROR_IS_FATAL ANY)
   execute_process(COMMAND ${root}/scripts/bundle_libraries.sh ${data}/lib/yoke ${data}/share/doc/yoke/licenses
-                          ${root}/build/yoke COMMAND_ERROR_IS_FATAL ANY)
+                          ${root}/build/yoke ${root}/build/lib/yoke/libyoke_emulated32.so COMMAND_ERROR_IS_FATAL ANY)
 ]])
