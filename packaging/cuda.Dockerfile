@@ -6,8 +6,8 @@ RUN apt-get update && apt-get install -y --no-install-recommends make
 WORKDIR /yoke
 COPY . .
 RUN make
-# A build that misses the vendor's compiler or libraries goes on without the device, which must not pass here.
-RUN build/yoke --version | grep '^devices:.*cuda' && make deb
+# A build that misses the vendor's compiler or libraries goes on without them, which must not pass here.
+RUN build/yoke --version | grep -z 'devices:.*cuda.*modules: mpi, nccl, cudnn' && make deb
 
 FROM $RUNTIME
 RUN --mount=from=build,source=/yoke/build/packages,target=/packages \

@@ -5,8 +5,8 @@ RUN apt-get update && apt-get install -y --no-install-recommends make
 WORKDIR /yoke
 COPY . .
 RUN make && scripts/build_hip_module.sh
-# A build that misses the vendor's compiler or libraries goes on without the device, which must not pass here.
-RUN build/yoke --version | grep '^devices:.*hip' && make deb
+# A build that misses the vendor's compiler or libraries goes on without them, which must not pass here.
+RUN build/yoke --version | grep -z 'devices:.*hip.*modules: mpi, rccl' && make deb
 
 FROM $BASE
 RUN --mount=from=build,source=/yoke/build/packages,target=/packages \
