@@ -16,6 +16,7 @@ declare -A groups=(
   [lint]="git clang-format clang-tidy-22"
   [bench]="libtcmalloc-minimal4 python3-dev"
   [fuzz]="clang-19 libclang-rt-19-dev lld-19 llvm-19"
+  [arm]="cmake ninja-build g++-aarch64-linux-gnu qemu-user googletest libfmt-dev libxxhash-dev"
   [dist]="patchelf"
   [deb]="dpkg-dev"
   [shells]="zsh"

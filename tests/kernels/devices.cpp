@@ -6,6 +6,7 @@
 
 namespace yoke {
 
+#if defined(__x86_64__)
 namespace cpu {
 namespace avx512_model {
 extern const VectorCode code;
@@ -17,15 +18,20 @@ namespace amx_model {
 MatmulFunction packed_matmul;
 }
 }  // namespace cpu
+#endif
 
 namespace {
 
+#if defined(__x86_64__)
 constexpr auto always = [] { return true; };
 constexpr cpu::InstructionSet models[] = {
     {"avx512_model", always, &cpu::avx512_model::code},
     {"avx512_bf16_model", always, &cpu::avx512_model::code, cpu::avx512_bf16_model::packed_matmul},
     {"amx_model", always, &cpu::avx512_model::code, cpu::amx_model::packed_matmul},
 };
+#else
+constexpr std::span<const cpu::InstructionSet> models;
+#endif
 
 std::vector<KernelCase> kernel_cases() {
   std::vector<KernelCase> cases;
