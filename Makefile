@@ -1,14 +1,19 @@
 # docs/development.md describes each target.
 CMAKE_FLAGS := $(if $(YOKE_WERROR),-DYOKE_WERROR=$(YOKE_WERROR)) --log-level=WARNING
 GPU := $(shell scripts/gpu_kind.sh)
+DIST_BUILD := build
 TARBALL := build/yoke.tar.gz
+# The glibc of environment.yml's sysroot, and of RHEL 8.
+OLD_GLIBC := 2.28
+PORTABLE_BUILD := build/portable
+PORTABLE_ENV := $(CURDIR)/build/portable-env
 VENV := $${XDG_CACHE_HOME:-$$HOME/.cache}/yoke/venv
 
 # A file's name reaches the script as it was typed: neither make nor a shell expands it.
 unexport DATA
 export YOKE_DEMO_DATA := $(value DATA)
 
-.PHONY: all modules arrow program library deb wheel demo test dist gpu-check interop fuzz lint bench peers mpi
+.PHONY: all modules arrow program library deb wheel demo test test-arm dist dist-portable gpu-check interop fuzz lint bench peers mpi
 .NOTPARALLEL:
 
 all: arrow modules library
@@ -48,11 +53,25 @@ test: arrow
 	@cmake --build build
 	ctest --test-dir build --parallel "$$(nproc)" --output-on-failure --no-tests=error --progress
 
+test-arm:
+	@scripts/install_packages.sh arm
+	@cmake --preset arm $(CMAKE_FLAGS) > /dev/null
+	@cmake --build build/arm
+	ctest --test-dir build/arm --parallel "$$(nproc)" --output-on-failure --no-tests=error
+
 dist: arrow
 	@scripts/install_packages.sh build mpi test dist
-	@cmake --preset test $(CMAKE_FLAGS) > /dev/null
-	@cmake --build build --target yoke modules kernels_test engine_test
-	@scripts/make_dist.sh build $(TARBALL)
+	@cmake --preset test -B $(DIST_BUILD) $(CMAKE_FLAGS) > /dev/null
+	@cmake --build $(DIST_BUILD) --target yoke modules kernels_test engine_test
+	@scripts/make_dist.sh $(DIST_BUILD) $(TARBALL) $(GLIBC_LIMIT)
+
+# The override makes the solver pass over libraries that need a newer glibc, which this machine may well have.
+dist-portable:
+	@cmp -s environment.yml "$(PORTABLE_ENV)/environment.yml" || { mkdir -p build && \
+	  CONDA_OVERRIDE_GLIBC=$(OLD_GLIBC) micromamba create --yes --quiet --prefix "$(PORTABLE_ENV)" --file environment.yml && \
+	  cp environment.yml "$(PORTABLE_ENV)"; }
+	@micromamba run --prefix "$(PORTABLE_ENV)" make --no-print-directory dist DIST_BUILD=$(PORTABLE_BUILD) \
+	  TARBALL=build/yoke-glibc$(OLD_GLIBC).tar.gz GLIBC_LIMIT=$(OLD_GLIBC)
 
 # With no device the script only says so, and nothing needs to be built for that.
 gpu-check: $(if $(GPU)$(DEVICE),dist)
@@ -83,11 +102,12 @@ fuzz:
 	@cmake --build build/fuzz --target fuzzers
 	@scripts/fuzz.sh build/fuzz $(or $(FUZZ_SECONDS),120) $(READERS)
 
+# It configures a folder of its own, so it may run beside a build.
 lint: arrow
 	@scripts/install_packages.sh build mpi test python lint
-	@cmake --preset test $(CMAKE_FLAGS) > /dev/null
+	@cmake --preset test -B build/lint $(CMAKE_FLAGS) > /dev/null
 	@scripts/update_venv.sh "$(VENV)-lint" scripts/requirements-lint.txt
-	@"$(VENV)-lint/bin/python" scripts/lint.py $(FILES)
+	@"$(VENV)-lint/bin/python" scripts/lint.py --build build/lint $(FILES)
 
 peers:
 	@scripts/install_packages.sh python

@@ -54,6 +54,10 @@ target_link_libraries(chat_driver PRIVATE yoke_tokenizer)
 # These run the program as a user does. Under the sanitizers they would be slow, and repeat what the others cover.
 if(YOKE_SANITIZE)
   set_target_properties(yoke yoke_api PROPERTIES EXCLUDE_FROM_ALL ON)
+  # These modules are never instrumented, so CI copies them from its plain build.
+  if(YOKE_COPIED_EMULATORS)
+    set_target_properties(yoke_emulated32 yoke_emulated64 PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
   return()
 endif()
 yoke_tests(api yoke_api)
