@@ -92,6 +92,9 @@ class TimedKernels final : public Timed<Kernels> {
   int64_t attention_workspace(const Attention& a, bool backward) const override {
     return real_.attention_workspace(a, backward);
   }
+  bool attention_notes_largest(const Attention& a, bool backward) const override {
+    return real_.attention_notes_largest(a, backward);
+  }
 
   void matmul(const Matmul& p, void* w) override {
     time(p.transpose_a   ? "products, weight gradients"
@@ -113,12 +116,14 @@ class TimedKernels final : public Timed<Kernels> {
   void norm_backward(const NormGradients& g, const Norm& n, void* w) override {
     time("norms", &K::norm_backward, g, n, w);
   }
-  void activate(View y, View x, Activation f) override { time("activations", &K::activate, y, x, f); }
-  void activate_backward(View dx, View dy, View x, Activation f) override {
-    time("activations", &K::activate_backward, dx, dy, x, f);
+  void activate(View y, View x, Activation f, View largest) override {
+    time("activations", &K::activate, y, x, f, largest);
   }
-  void rotate(View x, View t, View p, bool inverse) override {
-    time("rotary positions", &K::rotate, x, t, p, inverse);
+  void activate_backward(View dx, View dy, View x, Activation f, View largest) override {
+    time("activations", &K::activate_backward, dx, dy, x, f, largest);
+  }
+  void rotate(View x, View t, View p, bool inverse, View largest) override {
+    time("rotary positions", &K::rotate, x, t, p, inverse, largest);
   }
   void cross_entropy(View l, View x, View t, float s, float cap) override {
     time("cross-entropy", &K::cross_entropy, l, x, t, s, cap);
@@ -135,7 +140,9 @@ class TimedKernels final : public Timed<Kernels> {
   void sum_rows(View y, View x, void* w) override { time(other, &K::sum_rows, y, x, w); }
   void join_latent(const LatentHeads& h) override { time(other, &K::join_latent, h); }
   void split_latent(const LatentHeads& h) override { time(other, &K::split_latent, h); }
-  void dropout(View y, View x, View a, const Dropout& d) override { time(other, &K::dropout, y, x, a, d); }
+  void dropout(View y, View x, View a, const Dropout& d, View largest) override {
+    time(other, &K::dropout, y, x, a, d, largest);
+  }
   void merge_attention(View y, View s, View m, View ms) override {
     time(other, &K::merge_attention, y, s, m, ms);
   }
@@ -145,6 +152,7 @@ class TimedKernels final : public Timed<Kernels> {
   void cross_entropy_of_part(View l, View x, View s, View t, int64_t first, float scale, float cap) override {
     time(other, &K::cross_entropy_of_part, l, x, s, t, first, scale, cap);
   }
+  void find_largest(View largest, View x) override { time(other, &K::find_largest, largest, x); }
   void to_fp8(const Fp8Cast& c) override { time(other, &K::to_fp8, c); }
   void from_fp8(View y, View x, View s) override { time(other, &K::from_fp8, y, x, s); }
 

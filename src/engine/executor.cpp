@@ -8,6 +8,7 @@
 #include "engine/muon.h"
 #include "engine/unit_costs.h"
 #include "engine/update.h"
+#include "ops/largest.h"
 
 namespace yoke {
 namespace {
@@ -75,6 +76,7 @@ StepResult Executor::assess(const StepInput& input) {
 }
 
 StepResult Executor::run(std::span<const Action> actions, const StepInput& input) {
+  for (Parameter& parameter : model_->params()) parameter.largest_is_known = false;
   in_flight_.clear();
   pairs_ = {};
   device_.kernels().zero(totals_.view());
@@ -234,6 +236,7 @@ Tensor Executor::record_unit(InFlight& batch, int64_t unit, Tensor x, const Step
 
 Tensor Executor::run_unit(const InFlight& batch, int64_t unit, const Tensor& x, const StepInput& input) {
   const Sequences& tokens = batch.tokens;
+  const NotingLargest noting(is_fp8(options_.precision));
   if (unit == Model::embedding_unit) return model_->embed(tokens);
   if (unit < model_->head_unit()) return model_->block(unit - Model::block_unit(0), x, tokens);
   batch.head.run(*model_, x, tokens,

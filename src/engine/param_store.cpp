@@ -115,6 +115,8 @@ void ParamStore::add_weights(int64_t number, const std::vector<Parameter*>& para
       plan_bucket(parameters, {dividing.rank(), dividing.size(), holders.shards.size()}, at_both_ends);
   for (const BucketPlan::Member& member : plan.members) {
     Parameter& parameter = *member.parameter;
+    parameter.largest = parameter.in_fp8 ? Tensor::empty(device_, 1, 1, DType::f32) : Tensor();
+    parameter.largest_is_known = false;
     parameter.is_trained = options.trainable && !is_frozen;
     if (dividing.size() > 1)
       parameter.division = {&dividing, parameter.spec.split, member.pieces.front().box.row};

@@ -45,8 +45,8 @@ std::unique_ptr<GpuDevice> open_unchecked_gpu(const std::string& kind, bool dete
   }
 }
 
-void keep_working_paths(GpuDevice& device, int64_t head_dim) {
-  for (const Check& check : remove_failing_paths(device, {&head_dim, 1})) {
+void keep_working_paths(GpuDevice& device, int64_t head_dim, bool for_experts) {
+  for (const Check& check : remove_failing_paths(device, {&head_dim, 1}, for_experts)) {
     if (!check.ok())
       log_rank_warning(fmt::format("{} failed its check, and is not used: {}", check.name, check.fault));
   }
@@ -67,8 +67,9 @@ void keep_working_paths(GpuDevice& device, int64_t head_dim) {
     for (const auto& path : paths) list.push_back(path->name());
     return join(list);
   };
-  log_info("checked against the CPU: products by {}; attention by {}; experts by {}",
-           names(backend.matmul_paths), names(backend.attention_paths), names(gpu::grouped_paths(backend)));
+  log_info("checked against the CPU: products by {}; attention by {}{}", names(backend.matmul_paths),
+           names(backend.attention_paths),
+           for_experts ? "; experts by " + names(gpu::grouped_paths(backend)) : "");
   device.forget_peak();
 }
 
@@ -79,7 +80,7 @@ std::unique_ptr<Device> open_device(const DeviceRequest& request) {
   const std::string kind = request.kind == "auto" ? best_device_kind() : request.kind;
   if (kind == "cpu") return make_cpu_device(request.threads);
   auto device = open_unchecked_gpu(kind, request.deterministic, request.local_rank, request.local_size);
-  keep_working_paths(*device, request.head_dim);
+  keep_working_paths(*device, request.head_dim, request.for_experts);
   return device;
 }
 

@@ -11,9 +11,10 @@ struct DeviceRequest {
   std::string kind;  // auto, cpu, cuda, hip or emulated.
   int threads = 1;
   bool deterministic = false;
-  int64_t head_dim = 64;  // The size at which attention is checked.
-  int local_rank = 0;     // Among the ranks of this node. It chooses among the visible cards.
-  int local_size = 1;     // How many they are. They share the host's memory.
+  int64_t head_dim = 64;    // The size at which attention is checked.
+  bool for_experts = true;  // Grouped products are checked, and may be used, only with this.
+  int local_rank = 0;       // Among the ranks of this node. It chooses among the visible cards.
+  int local_size = 1;       // How many they are. They share the host's memory.
   bool in_pipeline = false;
 };
 
@@ -33,6 +34,6 @@ std::unique_ptr<GpuDevice> open_unchecked_gpu(const std::string& kind, bool dete
 
 // Checks the card's products and attention against the CPU, and does without those that fail, with a warning.
 // Fails if that leaves none.
-void keep_working_paths(GpuDevice& device, int64_t head_dim);
+void keep_working_paths(GpuDevice& device, int64_t head_dim, bool for_experts = true);
 
 }  // namespace yoke

@@ -4,6 +4,10 @@
 // be empty, strided and unaligned unless a comment says otherwise. "T" is the activations' type, f32 or
 // bf16, the same throughout one call; arithmetic is in fp32 and rounds once, on the way out. Sums run in an
 // order that depends on the shapes alone, so results repeat bit for bit, with any number of threads.
+//
+// A view called `largest` is how fp8 learns a tensor's scale without reading it again. It is optional, f32,
+// one element unless a comment says otherwise, and given only where T is bf16. The kernel raises it to the
+// largest magnitude that it writes, as rounded. A NaN is larger than all.
 #pragma once
 
 #include <cstdint>
@@ -33,6 +37,7 @@ struct Fp8Cast {
   View transposed;  // Optional. Their transpose.
   View scale;       // [1, 1], f32; written. The values are the codes' times this.
   View x;           // bf16.
+  View largest;     // Contiguous, and only read. The largest of its elements decides the scale.
 
   constexpr DType type() const { return is_fp8(codes.dtype) ? codes.dtype : transposed.dtype; }
 };
@@ -48,14 +53,16 @@ struct Norm {
   View stats;  // [tokens, 2 * groups], f32: each group's mean (0 unless centred), then its 1 / deviation.
   float gain_offset = 0;  // Added to each gain, in fp32.
   View residual;          // Optional, like x: added to y. The backward pass does not read it.
+  View largest;           // Of y.
 };
 
 struct NormGradients {
-  View dx;      // Like x; may be `addend` or `dy` itself.
-  View dgain;   // Optional. [1, width], f32; added to.
-  View dbias;   // Optional. [1, width], f32; added to.
-  View dy;      // Like x.
-  View addend;  // Optional, like x: a gradient that x has already, to be included in dx.
+  View dx;       // Like x; may be `addend` or `dy` itself.
+  View dgain;    // Optional. [1, width], f32; added to.
+  View dbias;    // Optional. [1, width], f32; added to.
+  View dy;       // Like x.
+  View addend;   // Optional, like x: a gradient that x has already, to be included in dx.
+  View largest;  // Of dx.
 };
 
 enum class Activation : uint8_t { silu, gelu_tanh, gelu_erf, relu, squared_relu };
@@ -106,6 +113,7 @@ struct Attention {
   int64_t lag = 0;        // 0, or at least q.rows: then all the keys come before all the queries.
 
   float soft_cap = 0;  // Unless 0, each scaled score s becomes soft_cap * tanh(s / soft_cap).
+  View largest;        // Of `out`, if `attention_notes_largest`. The backward pass leaves it alone.
 
   int64_t value_dim() const { return v.cols / kv_heads; }  // At most head_dim.
 
@@ -118,6 +126,7 @@ struct AttentionGradients {
   View dk;
   View dv;
   View dout;
+  View largest;  // [1, 2]: of dq and dk, and then of dv; if `attention_notes_largest`.
 };
 
 // The heads of latent attention, in pieces and joined. A query or key head is `plain_dim` columns that do not
@@ -204,27 +213,29 @@ class Kernels {
   virtual void norm_backward(const NormGradients& grads, const Norm& norm, void* workspace) = 0;
 
   // y = f(x); or, when x is twice as wide as y, y = f(gate) * up with x = [gate | up]. All T.
-  virtual void activate(View y, View x, Activation f) = 0;
+  virtual void activate(View y, View x, Activation f, View largest = {}) = 0;
   // dx is like x. It may be x itself, or dy when that is as wide.
-  virtual void activate_backward(View dx, View dy, View x, Activation f) = 0;
+  virtual void activate_backward(View dx, View dy, View x, Activation f, View largest = {}) = 0;
 
   // Turns each head of x in place, pairing column j with j + head_dim / 2; `inverse` turns the other way,
   // which is the backward pass.  x: [tokens, heads * head_dim], T; positions: [1, tokens], i32;
   // table: [positions, head_dim], f32, in each row the cosines and then the sines.
-  virtual void rotate(View x, View table, View positions, bool inverse) = 0;
+  virtual void rotate(View x, View table, View positions, bool inverse, View largest = {}) = 0;
 
   // Writes qkv from the pieces. The second is the backward pass, which writes the pieces from qkv.
   virtual void join_latent(const LatentHeads& heads) = 0;
   virtual void split_latent(const LatentHeads& heads) = 0;
 
   // y = mask * x + addend, all T. `addend` is optional; y may be either input. It is its own backward pass.
-  virtual void dropout(View y, View x, View addend, const Dropout& dropout) = 0;
+  virtual void dropout(View y, View x, View addend, const Dropout& dropout, View largest = {}) = 0;
 
   // Writes attention.out and attention.log_sum_exp; the backward pass reads both.
   virtual int64_t attention_workspace(const Attention& attention, bool backward) const = 0;
   virtual void attention(const Attention& attention, void* workspace) = 0;
   virtual void attention_backward(const AttentionGradients& grads, const Attention& attention,
                                   void* workspace) = 0;
+  // Whether this attention may be given a `largest`. It reads shapes only.
+  virtual bool attention_notes_largest(const Attention& attention, bool backward) const = 0;
 
   // Folds attention over some more keys into that over others. The first two are updated in place; where
   // their log_sum_exp is minus infinity, `out` is not read.  out: [queries, heads * head_dim], f32; more:
@@ -249,6 +260,8 @@ class Kernels {
 
   // The device's own form of e4m3 or e5m2.
   virtual DType fp8_type(DType wanted) const { return wanted; }
+  // Raises `largest` for an x whose own kernel did not.
+  virtual void find_largest(View largest, View x) = 0;
   virtual void to_fp8(const Fp8Cast& cast) = 0;
   // out = codes * scale, which is exact.  out: bf16.
   virtual void from_fp8(View out, View codes, View scale) = 0;

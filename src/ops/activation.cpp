@@ -1,4 +1,5 @@
 #include "ops/common.h"
+#include "ops/largest.h"
 #include "ops/low_rank.h"
 #include "ops/ops.h"
 
@@ -6,19 +7,20 @@ namespace yoke {
 namespace {
 
 Tensor activation(const Tensor& x, int64_t out_cols, Activation f) {
-  const auto compute = [x, out_cols, f] {
+  const bool notes = NotingLargest::is_on();
+  const auto compute = [x, out_cols, f](bool noting = false) {
     Tensor y = Tensor::empty(x.device(), x.rows(), out_cols, x.dtype());
-    kernels_of(x).activate(y.view(), x.view(), f);
+    kernels_of(x).activate(y.view(), x.view(), f, note_largest(y, noting));
     return y;
   };
-  Tensor y = compute();
+  Tensor y = compute(notes);
 
   if (Tape::current() == nullptr) return y;
-  const auto backward = [x, f](const Tensor& dy, Tape&) {
+  const auto backward = [x, f, notes](const Tensor& dy, Tape&) {
     // This is x's last use, so its gradient usually takes its place.
-    const Tensor dx = reuse(x);
-    kernels_of(x).activate_backward(dx.view(), dy.view(), x.view(), f);
-    add_gradient(x.node, dx.part(0, dx.rows(), dx.cols()));
+    Tensor dx = reuse(x).part(0, x.rows(), x.cols());
+    kernels_of(x).activate_backward(dx.view(), dy.view(), x.view(), f, note_largest(dx, notes));
+    add_gradient(x.node, std::move(dx));
   };
   Tape& tape = *Tape::current();
   tape.holds(x);

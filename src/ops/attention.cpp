@@ -1,4 +1,5 @@
 #include "ops/common.h"
+#include "ops/largest.h"
 #include "ops/ops.h"
 #include "ops/ring_attention.h"
 
@@ -45,20 +46,25 @@ Tensor whole_row_attention(const Tensor& qkv, const Sequences& tokens, const Hea
   };
   Attention a = arguments(qkv.view());
   if (tokens.cache() != nullptr) attend_to_cache(a, device, *tokens.cache(), options.layer);
+  const bool notes = NotingLargest::is_on();
+  a.largest = note_largest(y, notes && device.kernels().attention_notes_largest(a, false));
   device.kernels().attention(a, Workspace(device, device.kernels().attention_workspace(a, false)).data());
 
   Tape* tape = Tape::current();
   if (tape == nullptr) return y;
   YOKE_CHECK(tokens.cache() == nullptr);
   tape->holds(y);
-  tape->record(y, [arguments, kept = Kept(qkv), input = qkv.node, heads](const Tensor& dy, Tape&) {
+  tape->record(y, [arguments, kept = Kept(qkv), input = qkv.node, heads, notes](const Tensor& dy, Tape&) {
     const Tensor joined = kept.get();
     const Attention whole = arguments(joined.view());
     Tensor dqkv = empty_like(joined);
     const View d = dqkv.view();
+    const View largest =
+        note_largest_of_heads(dqkv, notes && kernels_of(dy).attention_notes_largest(whole, true));
     const Workspace workspace(dy.device(), kernels_of(dy).attention_workspace(whole, true));
     kernels_of(dy).attention_backward(
-        {.dq = heads.q(d), .dk = heads.k(d), .dv = heads.v(d), .dout = dy.view()}, whole, workspace.data());
+        {.dq = heads.q(d), .dk = heads.k(d), .dv = heads.v(d), .dout = dy.view(), .largest = largest}, whole,
+        workspace.data());
     add_gradient(input, std::move(dqkv));
   });
   return y;

@@ -5,45 +5,46 @@
 namespace yoke {
 namespace {
 
-Fp8Forms cast(const Tensor& x, DType wanted, bool plain, bool transposed) {
-  YOKE_CHECK(x.dtype() == DType::bf16 && (plain || transposed));
-  Device& device = x.device();
-  const DType type = device.kernels().fp8_type(wanted);
-  const Tensor scale = Tensor::empty(device, 1, 1, DType::f32);
-  Fp8Forms forms{{plain ? Tensor::empty(device, x.rows(), x.cols(), type) : Tensor(), scale},
-                 {transposed ? Tensor::empty(device, x.cols(), x.rows(), type) : Tensor(), scale}};
-  device.kernels().to_fp8({forms.plain.codes.view(), forms.transposed.codes.view(), scale.view(), x.view()});
-  return forms;
-}
-
-Tensor widened(const Fp8Matrix& x) {
-  Tensor wide = Tensor::empty(x.scale.device(), x.codes.rows(), x.codes.cols(), DType::bf16);
-  kernels_of(x.scale).from_fp8(wide.view(), x.codes.view(), x.scale.view());
+Tensor widened(Device& device, View codes, View scale) {
+  Tensor wide = Tensor::empty(device, codes.rows, codes.cols, DType::bf16);
+  device.kernels().from_fp8(wide.view(), codes, scale);
   return wide;
 }
 
 }  // namespace
 
-Fp8Matrix in_fp8(const Tensor& x) { return cast(x, DType::e4m3, true, false).plain; }
-Fp8Matrix transposed_in_fp8(const Tensor& x) { return cast(x, DType::e4m3, false, true).transposed; }
-
-Fp8Forms gradient_in_fp8(const Tensor& dy, bool plain, bool transposed) {
-  return cast(dy, DType::e5m2, plain, transposed);
+Fp8Forms::Fp8Forms(DType type, int64_t rows, int64_t cols, Tensor largest, Wanted wanted)
+    : largest_(std::move(largest)), scale_(Tensor::empty(largest_.device(), 1, 1, DType::f32)) {
+  YOKE_CHECK(wanted.plain || wanted.transposed);
+  Device& device = scale_.device();
+  const DType own_type = device.kernels().fp8_type(type);
+  if (wanted.plain) plain_ = Tensor::empty(device, rows, cols, own_type);
+  if (wanted.transposed) transposed_ = Tensor::empty(device, cols, rows, own_type);
 }
 
-void run_fp8_matmul(Matmul product, const Fp8Matrix& a, const Fp8Matrix& b) {
-  Device& device = a.scale.device();
-  product.transpose_b = true;
-  Matmul native = product;
-  native.a = a.codes.view();
-  native.b = b.codes.view();
-  native.a_scale = a.scale.view();
-  native.b_scale = b.scale.view();
-  if (device.kernels().multiplies_fp8(native)) return run_matmul(device, native);
+void Fp8Forms::round(View rows, int64_t first) const {
+  YOKE_CHECK(rows.dtype == DType::bf16);
+  kernels_of(scale_).to_fp8(
+      {.codes = plain_ ? plain_.view().slice_rows(first, rows.rows) : View{},
+       .transposed = transposed_ ? transposed_.view().slice_cols(first, rows.rows) : View{},
+       .scale = scale_.view(),
+       .x = rows,
+       .largest = largest_.view()});
+}
+
+Operand in_fp8(const Tensor& x, const Tensor& largest, bool transposed) {
+  const Fp8Forms forms(DType::e4m3, x.rows(), x.cols(), largest,
+                       {.plain = !transposed, .transposed = transposed});
+  forms.round(x.view());
+  return transposed ? forms.transposed() : forms.plain();
+}
+
+void run_fp8_matmul(Device& device, Matmul product) {
+  if (device.kernels().multiplies_fp8(product)) return run_matmul(device, product);
 
   // Scales are powers of two, so these are the very same numbers.
-  const Tensor wide_a = widened(a);
-  const Tensor wide_b = widened(b);
+  const Tensor wide_a = widened(device, product.a, std::exchange(product.a_scale, {}));
+  const Tensor wide_b = widened(device, product.b, std::exchange(product.b_scale, {}));
   product.a = wide_a.view();
   product.b = wide_b.view();
   run_matmul(device, product);

@@ -56,14 +56,6 @@ struct Latent {
     adapter.add_a_gradient(dnarrow, in(own));
   }
 
-  void add_weight_gradient(const Tensor& dy, const Tensor& normed) const {
-    run_matmul(dy.device(), {.out = w.weight->grad.view(),
-                             .a = dy.view(),
-                             .b = in(normed),
-                             .transpose_a = true,
-                             .addend = w.weight->grad_so_far()});
-  }
-
   // In place.
   void norm_backward(const Tensor& grad, const Tensor& latents) const {
     if (w.gain == nullptr) return;
@@ -159,8 +151,8 @@ struct Expansion {
     if (!q.is_trained() && !kv.is_trained()) return;
     tape.add_weight_task([*this, dq, dkv] {
       const Tensor x = gather_tokens(normed(), ranks);
-      if (q.is_trained()) q.add_weight_gradient(dq, x);
-      if (kv.is_trained()) kv.add_weight_gradient(dkv, x);
+      if (q.is_trained()) add_weight_gradient(*q.w.weight, dq.view(), q.in(x));
+      if (kv.is_trained()) add_weight_gradient(*kv.w.weight, dkv.view(), kv.in(x));
     });
   }
 };
@@ -170,16 +162,14 @@ struct Expansion {
 Tensor expand_latents(const Tensor& latents, const Tensor& queries, const LatentWeights& w,
                       const Sequences& tokens, const Heads& heads, const Rotary& rotary) {
   const Latent q(latents, w.q, 0, w.eps);
-  const Expansion expansion{
-      .latents = latents,
-      .q = q,
-      .kv = {latents, w.kv, q.cols, w.eps},
-      .heads = heads,
-      .ranks = tokens.tensor_ranks(),
-      .table = rotary.table(latents.device(),
-                            tokens.cache() != nullptr ? tokens.cache()->capacity : tokens.longest_document()),
-      .positions = tokens.positions(),
-      .adjacent_pairs = w.adjacent_pairs};
+  const Expansion expansion{.latents = latents,
+                            .q = q,
+                            .kv = {latents, w.kv, q.cols, w.eps},
+                            .heads = heads,
+                            .ranks = tokens.tensor_ranks(),
+                            .table = rotary.table(latents.device(), tokens),
+                            .positions = tokens.positions(),
+                            .adjacent_pairs = w.adjacent_pairs};
   YOKE_CHECK(heads.query == heads.key_value && heads.dim <= Attention::max_head_dim &&
              expansion.plain_dim() >= 0);
   YOKE_CHECK(latents.rows() == tokens.own_count() &&

@@ -82,13 +82,7 @@ void pass_over_logits(const LogitPass& pass, Param& weight, const Tensor& room) 
     cross_entropy(device, pass.losses.slice_cols(first, rows), logits, pass.targets.slice_cols(first, rows),
                   weight.division, {pass.grad_scale, pass.runs, first}, pass.cap);
     if (pass.grad_scale == 0) continue;
-    if (weight.is_trained) {
-      run_matmul(device, {.out = weight.grad.view(),
-                          .a = logits,
-                          .b = inputs,
-                          .transpose_a = true,
-                          .addend = weight.grad_so_far()});
-    }
+    if (weight.is_trained) add_weight_gradient(weight, logits, inputs);
     if (pass.dx) run_matmul(device, {.out = pass.dx.slice_rows(first, rows), .a = logits, .b = w});
   }
 }

@@ -1,4 +1,5 @@
 #include "ops/common.h"
+#include "ops/largest.h"
 #include "ops/ops.h"
 
 namespace yoke {
@@ -13,6 +14,7 @@ struct NormPass {
   Param* bias;  // Only a centred norm has one.
   float eps;
   Tensor stats;
+  bool notes = NotingLargest::is_on();
 
   NormPass(const Tensor& input, int64_t first, int64_t count, Gain gain_param, Param* bias_param,
            float epsilon)
@@ -23,7 +25,7 @@ struct NormPass {
     if (Tape* tape = Tape::current()) tape->holds(x);
   }
 
-  Norm arguments(View residual = {}) const {
+  Norm arguments(View residual = {}, View largest = {}) const {
     return {.x = x.view().slice_cols(first_col, cols),
             .gain = gain.weight->value.view(),
             .bias = bias != nullptr ? bias->value.view() : View{},
@@ -31,23 +33,30 @@ struct NormPass {
             .eps = eps,
             .stats = stats.view(),
             .gain_offset = gain.offset,
-            .residual = residual};
+            .residual = residual,
+            .largest = largest};
   }
 
-  void forward(View y, View residual = {}) const { kernels_of(x).norm(y, arguments(residual)); }
+  void forward(View y, View residual = {}, View largest = {}) const {
+    kernels_of(x).norm(y, arguments(residual, largest));
+  }
 
-  void backward(View dx, View dy, View addend) const {
+  void backward(View dx, View dy, View addend, View largest) const {
     const Workspace workspace(x.device(), kernels_of(x).norm_backward_workspace(arguments()));
     const View dbias = bias != nullptr ? bias->grad_to_add_to() : View{};
-    kernels_of(x).norm_backward(
-        {.dx = dx, .dgain = gain.weight->grad_to_add_to(), .dbias = dbias, .dy = dy, .addend = addend},
-        arguments(), workspace.data());
+    kernels_of(x).norm_backward({.dx = dx,
+                                 .dgain = gain.weight->grad_to_add_to(),
+                                 .dbias = dbias,
+                                 .dy = dy,
+                                 .addend = addend,
+                                 .largest = largest},
+                                arguments(), workspace.data());
   }
 
   // x may also feed a residual, whose gradient is there already: the kernel adds it on the way out.
   void backward_of_rows(const Tensor& dy) const {
     Tensor dx = reuse(dy);
-    backward(dx.view(), dy.view(), x.node ? x.node->grad.view() : View{});
+    backward(dx.view(), dy.view(), x.node ? x.node->grad.view() : View{}, note_largest(dx, notes));
     if (x.node) x.node->grad = std::move(dx);
   }
 };
@@ -55,12 +64,12 @@ struct NormPass {
 Tensor whole_row_norm(const Tensor& x, Gain gain, Param* bias, float eps) {
   YOKE_CHECK(x.cols() == gain.weight->value.cols());
   const NormPass pass(x, 0, x.cols(), gain, bias, eps);
-  const auto compute = [pass] {
+  const auto compute = [pass](bool noting = false) {
     Tensor y = empty_like(pass.x);
-    pass.forward(y.view());
+    pass.forward(y.view(), {}, note_largest(y, noting));
     return y;
   };
-  Tensor y = compute();
+  Tensor y = compute(pass.notes);
   if (!x.node && !gain.weight->is_trained && (bias == nullptr || !bias->is_trained)) return y;
 
   const auto backward = [pass](const Tensor& dy, Tape&) { pass.backward_of_rows(dy); };
@@ -108,9 +117,10 @@ Tensor qk_norm(const Tensor& qkv, Gain q_gain, Gain k_gain, const Heads& heads, 
   if (Tape::current() == nullptr) return y;
   Tape::current()->record(y, [q, k, heads](const Tensor& dy, Tape&) {
     const bool in_place = dy.is_exclusive();
-    Tensor dx = reuse(dy);
-    q.backward(heads.q(dx.view()), heads.q(dy.view()), {});
-    k.backward(heads.k(dx.view()), heads.k(dy.view()), {});
+    Tensor dx = in_place ? dy : empty_like(dy);
+    const View largest = note_largest_again(dx);
+    q.backward(heads.q(dx.view()), heads.q(dy.view()), {}, largest);
+    k.backward(heads.k(dx.view()), heads.k(dy.view()), {}, largest);
     if (!in_place) kernels_of(dx).copy(heads.v(dx.view()), heads.v(dy.view()));
     add_gradient(q.x.node, std::move(dx));
   });

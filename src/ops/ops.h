@@ -83,8 +83,9 @@ class Rotary {
 
   const std::vector<float>& frequencies() const { return frequencies_; }
   float scale() const { return scale_; }
-  // [at least `positions`, cosines | sines], f32, times the scale. Computed once and kept.
-  Tensor table(Device& device, int64_t positions) const;
+  // [positions, cosines | sines], f32, times the scale: for these tokens and those that generation
+  // will add. Computed once and kept.
+  Tensor table(Device& device, const Sequences& tokens) const;
 
  private:
   std::vector<float> frequencies_;

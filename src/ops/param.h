@@ -34,6 +34,10 @@ struct Param {
   // overwrites it, which spares a pass to clear it and another to read it.
   bool grad_is_blank = false;
   bool in_fp8 = false;  // Whether `linear` rounds the operands of its three products to fp8.
+  // Then this keeps the matrix's largest magnitude, from its first product until the weights may have
+  // changed.
+  Tensor largest;
+  bool largest_is_known = false;
   Division division;
   const LowRank* adapter = nullptr;
 

@@ -2,36 +2,16 @@
 
 #include <algorithm>
 
-#include "comm/group.h"
 #include "ops/common.h"
+#include "ops/token_collectives.h"
 
 namespace yoke {
 namespace {
 
-// A tensor on its way to the next rank, while its like arrives from the one before.
-class Handover {
- public:
-  Handover() = default;
-  Handover(Group& ring, Tensor leaving)
-      : ring_(&ring), leaving_(std::move(leaving)), arriving_(empty_like(leaving_)) {
-    const Group::Message send{(ring.rank() + 1) % ring.size(), leaving_.view()};
-    const Group::Message receive{(ring.rank() + ring.size() - 1) % ring.size(), arriving_.view()};
-    ticket_ = ring.exchange({&send, 1}, {&receive, 1});
-  }
-
-  // Empty if nothing was handed over.
-  Tensor arrived() {
-    if (ring_ != nullptr) std::exchange(ring_, nullptr)->wait(ticket_);
-    leaving_ = {};
-    return std::exchange(arriving_, {});
-  }
-
- private:
-  Group* ring_ = nullptr;
-  Tensor leaving_;
-  Tensor arriving_;
-  Group::Ticket ticket_ = Group::nothing_pending;
-};
+InTransit hand_over(Group& ring, const Tensor& leaving) {
+  const Tensor arriving = empty_like(leaving);
+  return {leaving, arriving, &ring, pass_on(ring, leaving.view(), arriving.view())};
+}
 
 // total += x.  total: f32.
 void accumulate(Device& device, View total, View x) {
@@ -64,9 +44,9 @@ struct Ring {
     device().kernels().copy(kv.view(), qkv.view().slice_cols(heads.q_cols(), kv.cols()));
     const int count = ranks().size();
     for (int turn = 0; turn < count; ++turn) {
-      Handover next = turn + 1 < count ? Handover(ranks(), kv) : Handover();
+      InTransit next = turn + 1 < count ? hand_over(ranks(), kv) : InTransit();
       visit((ranks().rank() + count - turn) % count, kv.view());
-      kv = next.arrived();
+      kv = next.finish();
     }
   }
 
@@ -139,7 +119,7 @@ struct Ring {
   Tensor backward(const Tensor& y, const Tensor& dy) const {
     Kernels& kernels = device().kernels();
     const Tensor dq = zeros(device(), qkv.rows(), heads.q_cols(), DType::f32);
-    Handover earlier_terms;
+    InTransit earlier_terms;
     go_round([&](int owner, View kv) {
       const Tensor dkv = zeros(device(), kv.rows, kv.cols, DType::f32);
       each_block(owner, kv, [&](Attention a, const RowChunk& queries, const RowChunk& keys) {
@@ -156,14 +136,14 @@ struct Ring {
         accumulate(device(), rows_of(dq.view(), queries), terms.dq);
         accumulate(device(), rows_of(dkv.view(), keys), kv_terms.view());
       });
-      if (const Tensor earlier = earlier_terms.arrived()) kernels.add(dkv.view(), dkv.view(), earlier.view());
-      earlier_terms = Handover(ranks(), dkv);
+      if (const Tensor earlier = earlier_terms.finish()) kernels.add(dkv.view(), dkv.view(), earlier.view());
+      earlier_terms = hand_over(ranks(), dkv);
     });
 
     // The last handover brings each sum home.
     Tensor dqkv = empty_like(qkv);
     kernels.copy(heads.q(dqkv.view()), dq.view());
-    const Tensor dkv = earlier_terms.arrived();
+    const Tensor dkv = earlier_terms.finish();
     kernels.copy(dqkv.view().slice_cols(heads.q_cols(), dkv.cols()), dkv.view());
     return dqkv;
   }

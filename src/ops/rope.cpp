@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "ops/common.h"
+#include "ops/largest.h"
 #include "ops/ops.h"
 
 namespace yoke {
@@ -13,13 +14,14 @@ Tensor rotated(Tensor qkv, const Heads& heads, const Tensor& table, View positio
     qkv = std::move(copy);
   }
   const View queries_and_keys = qkv.view().slice_cols(0, heads.q_cols() + heads.kv_cols());
-  kernels_of(qkv).rotate(queries_and_keys, table.view(), positions, inverse);
+  kernels_of(qkv).rotate(queries_and_keys, table.view(), positions, inverse, note_largest_again(qkv));
   return qkv;
 }
 
 }  // namespace
 
-Tensor Rotary::table(Device& device, int64_t positions) const {
+Tensor Rotary::table(Device& device, const Sequences& tokens) const {
+  const int64_t positions = tokens.cache() != nullptr ? tokens.cache()->capacity : tokens.longest_document();
   if (table_.rows() >= positions) return table_;
   const int64_t pairs = std::ssize(frequencies_);
   table_ = Tensor::empty(device, positions, 2 * pairs, DType::f32);
@@ -41,8 +43,7 @@ Tensor Rotary::table(Device& device, int64_t positions) const {
 
 Tensor rope(Tensor qkv, const Sequences& tokens, const Heads& heads, const Rotary& rotary) {
   YOKE_CHECK(qkv.cols() == heads.joined_cols() && heads.dim == 2 * std::ssize(rotary.frequencies()));
-  const Tensor table = rotary.table(
-      qkv.device(), tokens.cache() != nullptr ? tokens.cache()->capacity : tokens.longest_document());
+  const Tensor table = rotary.table(qkv.device(), tokens);
   const View positions = tokens.positions();
   const NodeRef input = qkv.node;
   Tensor y = rotated(std::move(qkv), heads, table, positions, false);

@@ -81,14 +81,8 @@ void Picks::backward(const Tensor& dx, const Tensor& dweights, const Kept& x, Ta
     run_matmul(device,
                {.out = dx.view(), .a = dlogits.view(), .b = weight.value.view(), .addend = dx.view()});
   if (!weight.is_trained) return;
-  tape.add_weight_task([&weight, dlogits, x] {
-    const Tensor inputs = x.get();
-    run_matmul(dlogits.device(), {.out = weight.grad.view(),
-                                  .a = dlogits.view(),
-                                  .b = inputs.view(),
-                                  .transpose_a = true,
-                                  .addend = weight.grad_so_far()});
-  });
+  tape.add_weight_task(
+      [&weight, dlogits, x] { add_weight_gradient(weight, dlogits.view(), x.get().view()); });
 }
 
 }  // namespace yoke

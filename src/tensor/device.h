@@ -24,6 +24,9 @@ struct DeviceInfo {
   int64_t saturating_tokens = 0;
   // Rows of logits that the loss forms at a time.
   int64_t loss_chunk_rows = 0;
+  // A product is cut into pieces no thinner than this, for collectives to run beside. 0 where they would take
+  // the same cores.
+  int64_t thinnest_piece = 0;
   double peak_bf16_flops = 0;  // 0 where it is not known.
   bool holds_data = true;      // False for the counting device: nothing needs to be prepared for it.
   bool on_host = false;  // Whether the host can address its memory, and its work ends before calls return.

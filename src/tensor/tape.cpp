@@ -40,6 +40,7 @@ void Tape::record_loss(std::function<void()> backward) {
 }
 
 void Tape::backward(bool defer_weight_tasks) {
+  defers_weight_tasks_ = defer_weight_tasks;
   for (; !entries_.empty(); entries_.pop_back()) {
     const Entry& entry = entries_.back();
     if (!entry.output) {

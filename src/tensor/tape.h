@@ -61,6 +61,8 @@ class Tape {
   // Runs the closures in reverse, and frees what each one kept as soon as it has run.
   // Weight gradients are on no other gradient's path, so they may wait for `run_weight_tasks`.
   void backward(bool defer_weight_tasks = false);
+  // For a closure to ask.
+  bool defers_weight_tasks() const { return defers_weight_tasks_; }
   void add_weight_task(std::function<void()> task) { weight_tasks_.push_back(std::move(task)); }
   void run_weight_tasks();
 
@@ -71,6 +73,7 @@ class Tape {
   };
 
   bool frugal_;
+  bool defers_weight_tasks_ = false;
   Offloaded held_;
   std::vector<Entry> entries_;
   std::vector<std::function<void()>> weight_tasks_;

@@ -48,6 +48,8 @@ class Tensor {
 
   // Set on a tensor that needs a gradient; see tape.h.
   std::shared_ptr<TapeNode> node;
+  // Set where the kernel that wrote the values noted their largest magnitude; see ops/largest.h.
+  std::shared_ptr<const Tensor> largest;
 
  private:
   friend class Offloaded;

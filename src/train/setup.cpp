@@ -66,12 +66,13 @@ void resolve_balancing(Settings& settings, const Model& model) {
           is_frozen ? "router biases that move under an adapter" : "router biases");
 }
 
-std::unique_ptr<Device> device_for(const Settings& settings, const ModelShape& shape, const Job& job) {
+std::unique_ptr<Device> device_for(const Settings& settings, const Model& model, const Job& job) {
   try {
     return open_device({.kind = settings.device,
                         .threads = static_cast<int>(settings.threads.value()),
                         .deterministic = settings.deterministic,
-                        .head_dim = shape.heads.dim,
+                        .head_dim = model.shape().heads.dim,
+                        .for_experts = model.mixture().layers > 0,
                         .local_rank = job.local_rank,
                         .local_size = job.local_size,
                         .in_pipeline = settings.parallel.pipeline > 1 ||
@@ -152,14 +153,13 @@ Setup::Setup(Settings given, ModelSource model, Job its_job)
   agree_on(ranks, {{"the checksum of the model's config", to_hex(hash_of(to_text(source.config().json())))}},
            same_files_everywhere);
   resolve_adapter(settings, source);
-  const ModelShape& shape = source.model().shape();
   resolve_for_model(settings, source.model());
   settings.threads = settings.threads.value_or(job.cores);
   if (job.local_size > 1 && threads() > job.cores) {
     log_warning("{} = {} counts for each rank, which has only {} of the cores. Set threads=auto.",
                 settings.place("threads"), threads(), job.cores);
   }
-  ranks.together([&] { device = device_for(settings, shape, job); });
+  ranks.together([&] { device = device_for(settings, source.model(), job); });
   device_was_auto_ = std::exchange(settings.device, device->info().kind) == "auto";
   agree_on(ranks, {{"the device", settings.device}}, "Give every rank a GPU of one kind, or set device=cpu.");
 }

@@ -36,19 +36,12 @@ TEST_F(Fp8Runs, APlanUsesTheFp8PeakWhereThereIsOne) {
   EXPECT_TRUE(mentions(plan("a100"), {"312", "precision=fp8"}));
 }
 
-// Stages see the same microbatches, and so the same scales. Tensor ranks round other sums.
-TEST_F(Fp8Jobs, APipelineGivesTheOneProcessResultAndTensorRanksStayNearIt) {
+// Stages see the same microbatches, and so the same scales. Tensor ranks are in the engine's tests.
+TEST_F(Fp8Jobs, APipelineGivesTheOneProcessResult) {
   const Words settings = {"precision=fp8", "steps=4"};
   ASSERT_TRUE(ends(train(settings + Words{"out=alone"}), 0));
   ASSERT_TRUE(ends(train(settings + Words{"parallel.pipeline=2", "out=stages"}, on(2)), 0));
   expect_same_curve("stages", "alone");
-  ASSERT_TRUE(ends(train(settings + Words{"parallel.tensor=2"}, on(2)), 0));
-  const std::vector<JsonValue> wanted = metrics("alone");
-  const std::vector<JsonValue> got = metrics("out");
-  for (size_t i = 0; i < wanted.size(); ++i) {
-    EXPECT_NEAR(got.at(i)["loss"].as<double>() / wanted[i]["loss"].as<double>(), 1, 0.01) << i;
-    EXPECT_NEAR(got.at(i)["grad_norm"].as<double>() / wanted[i]["grad_norm"].as<double>(), 1, 0.05) << i;
-  }
 }
 
 }  // namespace

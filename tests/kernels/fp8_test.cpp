@@ -4,6 +4,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "kernels/check/probe.h"
 #include "kernels/harness.h"
 #include "support/support.h"
 #include "tensor/tensor.h"
@@ -72,7 +73,11 @@ Casting cast(Device& device, const std::vector<BFloat16>& values, int64_t cols, 
   const Tensor transposed = Tensor::empty(device, cols, rows, type);
   const Tensor scale = Tensor::empty(device, 1, 1, DType::f32);
   x.upload(values.data());
-  device.kernels().to_fp8({codes.view(), transposed.view(), scale.view(), x.view()});
+  // Only one of these is raised, as where each of three ranks has a part of a tensor.
+  const Tensor largest = Tensor::empty(device, 1, 3, DType::f32);
+  device.kernels().zero(largest.view());
+  device.kernels().find_largest(largest.view().slice_cols(1, 1), x.view());
+  device.kernels().to_fp8({codes.view(), transposed.view(), scale.view(), x.view(), largest.view()});
   device.kernels().from_fp8(x.view(), codes.view(), scale.view());
   return {codes.download<uint8_t>(), transposed.download<uint8_t>(), x.download<BFloat16>(),
           scale.download<float>()[0]};
@@ -110,6 +115,92 @@ TEST_P(Kernel, Fp8KeepsZerosAndPassesOnWhatIsNotFinite) {
         EXPECT_PRED2(same, to_float(value), odd == 0 ? 0 : NAN);
     }
     EXPECT_TRUE(cast(device(), {}, 8, format).codes.empty());
+  }
+}
+
+// Gives `write` a fresh `largest`, and expects there what the host then finds in `written`.
+void expect_largest(Probe& p, const char* kernel, View written, FunctionRef<void(View largest)> write) {
+  const View largest = p.zeros(1, 1, DType::f32);
+  write(largest);
+  p.expect(written);
+  float expected = 0;
+  for (const float value : p.results().back()) expected = std::max(expected, std::fabs(value));
+  p.expect(largest);
+  EXPECT_EQ(p.results().back()[0], expected) << kernel << ", " << written.rows << " x " << written.cols;
+}
+
+TEST_P(Kernel, Fp8KernelsNoteTheLargestMagnitudeThatTheyWrite) {
+  if (type() != DType::bf16) return;
+  Probe p(device(), type());
+  Kernels& k = kernels();
+  for (const Shape shape : {Shape{1, 2}, {5, 6}, {37, 64}, {2, 8210}}) {
+    const int64_t rows = shape.rows;
+    const int64_t cols = shape.cols;
+    const View x = p.random(rows, cols);
+    const View y = p.random(rows, cols);
+    const View both = p.random(rows, 2 * cols);
+    expect_largest(p, "search", x, [&](View largest) { k.find_largest(largest, x); });
+    Norm norm{.x = x,
+              .gain = p.random(1, cols),
+              .bias = p.random(1, cols),
+              .centred = true,
+              .eps = 1e-5F,
+              .stats = p.zeros(rows, 2, DType::f32),
+              .gain_offset = 1};
+    expect_largest(p, "norm", y, [&](View largest) {
+      norm.largest = largest;
+      k.norm(y, norm);
+    });
+    expect_largest(p, "norm's backward", y, [&](View largest) {
+      k.norm_backward({.dx = y, .dy = y, .addend = x, .largest = largest}, norm,
+                      p.workspace(k.norm_backward_workspace(norm)));
+    });
+    for (const View in : {x, both}) {
+      expect_largest(p, "activation", y, [&](View largest) { k.activate(y, in, Activation::silu, largest); });
+      expect_largest(p, "activation's backward", in,
+                     [&](View largest) { k.activate_backward(in, y, in, Activation::silu, largest); });
+    }
+    const View places = p.integers(rows, [](int64_t i) { return static_cast<int32_t>(i); });
+    for (const float rate : {0.0F, 0.3F})
+      expect_largest(p, "dropout", y, [&](View largest) { k.dropout(y, x, {}, {rate, 7, places}, largest); });
+    expect_largest(p, "rotation", y, [&](View largest) {
+      k.rotate(y, p.random(rows, cols, DType::f32), places, true, largest);
+    });
+  }
+}
+
+// Heads of 24 go to a card's tensor cores, and those of 5 to its plain kernel.
+TEST_P(Kernel, Fp8AttentionNotesItsLargestMagnitudesWhereItSaysSo) {
+  if (type() != DType::bf16) return;
+  constexpr int64_t tokens = 21;
+  Probe p(device(), type());
+  for (const int64_t dim : {24, 5}) {
+    Attention a{.q = p.random(tokens, 2 * dim),
+                .k = p.random(tokens, dim),
+                .v = p.random(tokens, dim),
+                .starts = p.integers(tokens, [](int64_t) { return 0; }),
+                .heads = 2,
+                .kv_heads = 1,
+                .head_dim = dim,
+                .longest_document = tokens,
+                .scale = 0.3F,
+                .out = p.random(tokens, 2 * dim),
+                .log_sum_exp = p.zeros(2, tokens, DType::f32)};
+    if (device().info().kind != "emulated" && !kernels().attention_notes_largest(a, true)) continue;
+    ASSERT_TRUE(kernels().attention_notes_largest(a, false) && kernels().attention_notes_largest(a, true));
+    expect_largest(p, "attention", a.out, [&](View largest) {
+      a.largest = largest;
+      kernels().attention(a, p.workspace(kernels().attention_workspace(a, false)));
+    });
+    const View turned = p.random(tokens, 3 * dim);
+    const AttentionGradients grads{turned.slice_cols(0, 2 * dim), turned.slice_cols(2 * dim, dim),
+                                   p.random(tokens, dim), p.random(tokens, 2 * dim),
+                                   p.zeros(1, 2, DType::f32)};
+    kernels().attention_backward(grads, a, p.workspace(kernels().attention_workspace(a, true)));
+    expect_largest(p, "dq and dk", turned,
+                   [&](View largest) { kernels().copy(largest, grads.largest.slice_cols(0, 1)); });
+    expect_largest(p, "dv", grads.dv,
+                   [&](View largest) { kernels().copy(largest, grads.largest.slice_cols(1, 1)); });
   }
 }
 

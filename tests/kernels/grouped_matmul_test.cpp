@@ -165,6 +165,8 @@ TEST_F(GroupedPaths, SmallExpertsShareOneLaunchAndOthersGoToTheLibrary) {
 
 TEST_F(GroupedPaths, OneThatFailsItsCheckIsNamedAndLeftOut) {
   std::string faults;
+  // A dense model's start leaves them alone.
+  for (const Check& check : remove_failing_paths(*device, {}, false)) EXPECT_TRUE(check.ok()) << check.name;
   for (const Check& check : remove_failing_paths(*device, {}))
     faults += check.ok() ? "" : check.name + check.fault;
   EXPECT_TRUE(mentions(faults, {"grouped products by idler", "the CPU has"}));

@@ -55,7 +55,10 @@ TEST(Sequences, EachSiteHasItsOwnMaskAndEvaluationHasNone) {
 
 TEST(Rotary, AnglesAreNeverFormedInBf16) {
   const auto device = make_cpu_device(1);
-  const std::vector<float> table = Rotary({1}, 1).table(*device, 258).download<float>();
+  Microbatch batch;
+  batch.add_row(0, std::vector<int32_t>(259));
+  const Sequences tokens(*device, batch, std::nullopt);
+  const std::vector<float> table = Rotary({1}, 1).table(*device, tokens).download<float>();
   EXPECT_NEAR(table[size_t{2} * 256], -0.0398, 1e-4);
   EXPECT_NEAR(table[size_t{2} * 257], 0.8193, 1e-4);
 }

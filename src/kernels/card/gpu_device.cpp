@@ -30,6 +30,7 @@ DeviceInfo describe(const std::string& kind, const gpu::Card& card) {
           .fast_bf16 = real,
           .saturating_tokens = real ? card_saturating_tokens : 1024,
           .loss_chunk_rows = real ? card_loss_chunk_rows : 64,
+          .thinnest_piece = real ? card_thinnest_piece : 16,
           .peak_bf16_flops = peak_bf16_flops(card)};
 }
 

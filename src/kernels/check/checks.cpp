@@ -81,7 +81,8 @@ struct PathTrial {
 
 }  // namespace
 
-std::vector<Check> remove_failing_paths(GpuDevice& device, std::span<const int64_t> head_dims) {
+std::vector<Check> remove_failing_paths(GpuDevice& device, std::span<const int64_t> head_dims,
+                                        bool for_experts) {
   const std::unique_ptr<Device> cpu = reference_device();
   std::vector<Check> checks;
   const auto sift = [&](auto& paths, const std::string& job) {
@@ -100,7 +101,7 @@ std::vector<Check> remove_failing_paths(GpuDevice& device, std::span<const int64
   };
   sift(device.backend().matmul_paths, "matrix products");
   sift(device.backend().attention_paths, "attention");
-  sift(gpu::grouped_paths(device.backend()), "grouped products");
+  if (for_experts) sift(gpu::grouped_paths(device.backend()), "grouped products");
   // Apart from the paths, whose other products a fault here should not cost.
   if (const Check fp8 = run_cases("fp8 products", device, *cpu, fp8_matmul_cases(device)); !fp8.ok()) {
     device.backend().forgo_fp8_products();

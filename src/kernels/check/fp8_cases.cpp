@@ -6,10 +6,13 @@ namespace yoke {
 namespace {
 
 Fp8Cast random_cast(Probe& p, int64_t rows, int64_t cols, DType type) {
-  return {.codes = p.zeros(rows, cols, type),
-          .transposed = p.zeros(cols, rows, type),
-          .scale = p.zeros(1, 1, DType::f32),
-          .x = p.random(rows, cols, DType::bf16)};
+  const Fp8Cast cast{.codes = p.zeros(rows, cols, type),
+                     .transposed = p.zeros(cols, rows, type),
+                     .scale = p.zeros(1, 1, DType::f32),
+                     .x = p.random(rows, cols, DType::bf16),
+                     .largest = p.zeros(1, 1, DType::f32)};
+  p.kernels().find_largest(cast.largest, cast.x);
+  return cast;
 }
 
 View widened(Probe& p, const View& codes, const View& scale) {

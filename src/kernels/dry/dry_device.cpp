@@ -91,10 +91,14 @@ class DryDevice::Counter final : public Kernels {
     if (real_ != nullptr) return real_->multiplies_fp8(p);
     return has_fp8_units_ && p.a.rows % 16 == 0 && p.a.cols % 16 == 0 && p.b.rows % 16 == 0;
   }
-  void to_fp8(const Fp8Cast& c) override {
-    tally_.add_pass(c.x);
-    tally_.add_pass(c.x, c.codes, c.transposed);
+  // A card that is not at hand may give attention to its vendor's library.
+  bool attention_notes_largest(const Attention& a, bool backward) const override {
+    return real_ != nullptr && real_->attention_notes_largest(a, backward);
   }
+  void find_largest(View, View x) override {
+    tally_.add({.kind = KernelWork::Kind::search, .bytes = bytes_in(x)});
+  }
+  void to_fp8(const Fp8Cast& c) override { tally_.add_pass(c.x, c.codes, c.transposed); }
   void from_fp8(View out, View codes, View) override { tally_.add_pass(out, codes); }
 
   void zero(View out) override { tally_.add_pass(out); }
@@ -115,12 +119,12 @@ class DryDevice::Counter final : public Kernels {
   void norm_backward(const NormGradients& g, const Norm& n, void*) override {
     tally_.add_pass(g.dx, g.dy, g.addend, n.x);
   }
-  void activate(View y, View x, Activation) override { tally_.add_pass(y, x); }
-  void activate_backward(View dx, View dy, View x, Activation) override { tally_.add_pass(dx, dy, x); }
-  void rotate(View x, View, View, bool) override { tally_.add_pass(x, x); }
+  void activate(View y, View x, Activation, View) override { tally_.add_pass(y, x); }
+  void activate_backward(View dx, View dy, View x, Activation, View) override { tally_.add_pass(dx, dy, x); }
+  void rotate(View x, View, View, bool, View) override { tally_.add_pass(x, x); }
   void join_latent(const LatentHeads& h) override { tally_.add_pass(h.qkv, h.q, h.kv); }
   void split_latent(const LatentHeads& h) override { tally_.add_pass(h.qkv, h.q, h.kv); }
-  void dropout(View y, View x, View addend, const Dropout&) override { tally_.add_pass(y, x, addend); }
+  void dropout(View y, View x, View addend, const Dropout&, View) override { tally_.add_pass(y, x, addend); }
   void merge_attention(View out, View, View more, View) override { tally_.add_pass(out, out, more); }
   // A row of logits is read for its sum, and then again for its gradient.
   void cross_entropy(View, View logits, View, float, float) override {

@@ -10,8 +10,9 @@
 namespace yoke {
 
 struct KernelWork {
-  // A pass only reads and writes memory, as far as time goes.
-  enum class Kind : uint8_t { product, attention, scan, pass };
+  // A pass only reads and writes memory, as far as time goes. A search is the pass that finds a tensor's
+  // largest magnitude and does nothing else.
+  enum class Kind : uint8_t { product, attention, scan, pass, search };
 
   Kind kind = Kind::pass;
   double bytes = 0;  // Read and written, each view once.

@@ -14,13 +14,13 @@ struct Activate {
   Activation f;
 
   template <int n>
-  YOKE_DEVICE void run(int64_t row, int64_t col) const {
+  YOKE_DEVICE Largest run(int64_t row, int64_t col) const {
     const Packed<T, n> in = load_packed<n>(x.at(row, col));
     Packed<T, n> factor{};
     if (up) factor = load_packed<n>(up.at(row, col));
     Floats<n> values = activations(f, unpack(in)).value;
     if (up) values = values * unpack(factor);
-    store_floats(y.at(row, col), values);
+    return store_and_note(y.at(row, col), values);
   }
 };
 
@@ -34,38 +34,39 @@ struct ActivateBackward {
   Activation f;
 
   template <int n>
-  YOKE_DEVICE void run(int64_t row, int64_t col) const {
+  YOKE_DEVICE Largest run(int64_t row, int64_t col) const {
     const Packed<T, n> in = load_packed<n>(x.at(row, col));
     const Packed<T, n> grad = load_packed<n>(dy.at(row, col));
     Packed<T, n> factor{};
     if (up) factor = load_packed<n>(up.at(row, col));
     const ValueAndSlope<Floats<n>> activated = activations(f, unpack(in));
     Floats<n> din = unpack(grad) * activated.slope;
+    Largest of_dup;
     if (up) {
       din = din * unpack(factor);
-      store_floats(dup.at(row, col), unpack(grad) * activated.value);
+      of_dup = store_and_note(dup.at(row, col), unpack(grad) * activated.value);
     }
-    store_floats(dx.at(row, col), din);
+    return store_and_note(dx.at(row, col), din, of_dup);
   }
 };
 
 }  // namespace
 
-void OwnBackend::activate(View y, View x, Activation f) {
+void OwnBackend::activate(View y, View x, Activation f, View largest) {
   const View up = up_half(x, y.cols);
   with_type(y.dtype, [&]<class T>(T) {
     constexpr int n = vector_size<T>;
-    for_each_element<n>(queue_, y.rows, y.cols, are_aligned(n, y, x, up), Activate<T>{y, x, up, f});
+    for_each_element<n>(queue_, y.rows, y.cols, are_aligned(n, y, x, up), Activate<T>{y, x, up, f}, largest);
   });
 }
 
-void OwnBackend::activate_backward(View dx, View dy, View x, Activation f) {
+void OwnBackend::activate_backward(View dx, View dy, View x, Activation f, View largest) {
   const View up = up_half(x, dy.cols);
   const View dup = up_half(dx, dy.cols);
   with_type(dy.dtype, [&]<class T>(T) {
     constexpr int n = vector_size<T>;
     for_each_element<n>(queue_, dy.rows, dy.cols, are_aligned(n, dx, dup, dy, x, up),
-                        ActivateBackward<T>{dx, dup, dy, x, up, f});
+                        ActivateBackward<T>{dx, dup, dy, x, up, f}, largest);
   });
 }
 

@@ -69,6 +69,12 @@ int64_t Backend::attention_workspace(const Attention& attention, bool backward) 
   return bytes;
 }
 
+// Of all the candidates, for the same reason.
+bool Backend::attention_notes_largest(const Attention& attention, bool backward) const {
+  return attention.q.size() > 0 &&
+         std::ranges::all_of(candidates(attention, backward), &AttentionPath::notes_largest);
+}
+
 void Backend::attention(const Attention& attention, void* workspace) {
   attend(nullptr, attention, workspace);
 }

@@ -31,6 +31,7 @@ class AttentionPath {
   virtual std::string name() const = 0;
   // Whether it is only for checking against and falling back on, and so never worth timing.
   virtual bool is_last_resort() const { return false; }
+  virtual bool notes_largest() const { return false; }
   virtual bool takes(const Attention& attention, bool backward) = 0;
   virtual int64_t workspace(const Attention& attention, bool backward) = 0;
   virtual void forward(const Attention& attention, void* workspace) = 0;
@@ -63,6 +64,7 @@ class Backend : public Kernels {
   int64_t attention_workspace(const Attention& attention, bool backward) const final;
   void attention(const Attention& attention, void* workspace) final;
   void attention_backward(const AttentionGradients& grads, const Attention& attention, void* workspace) final;
+  bool attention_notes_largest(const Attention& attention, bool backward) const final;
   DType fp8_type(DType wanted) const final;
   bool multiplies_fp8(const Matmul& product) const final;
   // For a card whose fp8 products fail their check.
@@ -95,7 +97,7 @@ class Module {
 };
 
 // Raised with every change to this header, runtime.h, kernels.h, experts.h or scans.h.
-constexpr int module_interface = 4;
+constexpr int module_interface = 5;
 
 }  // namespace yoke::gpu
 

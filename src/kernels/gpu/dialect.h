@@ -1,7 +1,7 @@
 // The language of yoke's GPU kernels: what nvcc, HIP and the emulator have in common.
 //
 // A kernel is `YOKE_KERNEL(threads) void name(arguments by value)`. It reaches device memory only through
-// `load`, `store` and `atomic_add`, which is where the emulator checks it, and shared memory through plain
+// `load`, `store` and the atomics, which is where the emulator checks it, and shared memory through plain
 // pointers into `shared_memory()`. Blocks are one-dimensional and a whole number of warps. All lanes of a
 // warp take part in a shuffle, and all threads of a block in a barrier: none may have returned before it.
 #pragma once
@@ -31,7 +31,7 @@ struct Launch {
 //   void warp_barrier()                      orders shared memory among one warp's lanes
 //   T shuffle(T, int lane), shuffle_xor(T, int mask)    for float, double and 32-bit integers
 //   T load(const T*); void store(T*, T)      T is aligned to alignof(T); one of 16 bytes moves in one access
-//   void atomic_add(float*, float)
+//   void atomic_add(float*, float), atomic_max(uint32_t*, uint32_t)
 //   void copy_to_shared(void* shared, const void* data, bool valid)
 //                                            starts to copy 16 aligned bytes, or zeros unless `valid`
 //   void commit_copies(); wait_copies<N>()   waits until at most the last N committed groups are unfinished

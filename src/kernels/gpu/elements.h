@@ -114,6 +114,13 @@ YOKE_DEVICE Floats<n> operator*(Floats<n> a, const Floats<n>& b) {
   return a;
 }
 
+template <int n>
+YOKE_DEVICE Floats<n> operator*(Floats<n> a, float factor) {
+  YOKE_UNROLL
+  for (int i = 0; i < n; ++i) a[i] *= factor;
+  return a;
+}
+
 // A View as a kernel takes it.
 template <class T>
 struct Rows {

@@ -5,7 +5,7 @@
 namespace yoke::gpu {
 namespace {
 
-// Bits of any type are cleared and moved as if they were bf16, the smallest.
+// Bits of any type but fp8 are cleared and moved as if they were bf16.
 View as_bits(const View& view) {
   const int64_t parts = size_of(view.dtype) / size_of(DType::bf16);
   return {view.data, DType::bf16, view.rows, view.cols * parts, view.stride * parts};
@@ -52,7 +52,7 @@ struct MaskAndAdd {
   float kept;
 
   template <int n>
-  YOKE_DEVICE void run(int64_t row, int64_t col) const {
+  YOKE_DEVICE Largest run(int64_t row, int64_t col) const {
     const Packed<T, n> in = load_packed<n>(x.at(row, col));
     Packed<T, n> extra{};
     if (addend) extra = load_packed<n>(addend.at(row, col));
@@ -65,11 +65,10 @@ struct MaskAndAdd {
             mask_bits(key, static_cast<uint32_t>(dropout.first_col + col) + i) >= threshold ? kept : 0.0F;
       }
     } else {
-      YOKE_UNROLL
-      for (int i = 0; i < n; ++i) values[i] *= kept;
+      values = values * kept;
     }
     if (addend) values = values + unpack(extra);
-    store_floats(y.at(row, col), values);
+    return store_and_note(y.at(row, col), values);
   }
 };
 
@@ -84,7 +83,7 @@ struct Rotate {
   float sign;
 
   template <int n>
-  YOKE_DEVICE void run(int64_t row, int64_t pair) const {
+  YOKE_DEVICE Largest run(int64_t row, int64_t pair) const {
     const int within = per_head.divide(pair).remainder;
     T* head = x.at(row, 2 * pair - within);
     const Floats<n> first = load_floats<n>(head);
@@ -100,8 +99,8 @@ struct Rotate {
       new_first[i] = first[i] * cosines[i] - second[i] * sine;
       new_second[i] = second[i] * cosines[i] + first[i] * sine;
     }
-    store_floats(head, new_first);
-    store_floats(head + half, new_second);
+    const Largest of_first = store_and_note(head, new_first);
+    return store_and_note(head + half, new_second, of_first);
   }
 };
 
@@ -119,23 +118,23 @@ void OwnBackend::copy(View out, View in) {
   copy_as<float, BFloat16>(queue_, out, in);
 }
 
-void OwnBackend::add(View out, View a, View b) { dropout(out, a, b, {}); }
+void OwnBackend::add(View out, View a, View b) { dropout(out, a, b, {}, {}); }
 
-void OwnBackend::dropout(View y, View x, View addend, const Dropout& dropout) {
+void OwnBackend::dropout(View y, View x, View addend, const Dropout& dropout, View largest) {
   with_type(y.dtype, [&]<class T>(T) {
     constexpr int n = vector_size<T>;
     const MaskAndAdd<T> op{y, x, addend, dropout, dropout.threshold(), dropout.gain / (1 - dropout.rate)};
-    for_each_element<n>(queue_, y.rows, y.cols, are_aligned(n, y, x, addend), op);
+    for_each_element<n>(queue_, y.rows, y.cols, are_aligned(n, y, x, addend), op, largest);
   });
 }
 
-void OwnBackend::rotate(View x, View table, View positions, bool inverse) {
+void OwnBackend::rotate(View x, View table, View positions, bool inverse, View largest) {
   if (x.size() == 0) return;
   with_type(x.dtype, [&]<class T>(T) {
     constexpr int n = vector_size<T>;
     const int64_t half = table.cols / 2;
     const Rotate<T> op{x, table, positions.row<int32_t>(0), Divider(half), half, inverse ? -1.0F : 1.0F};
-    for_each_element<n>(queue_, x.rows, x.cols / 2, half % n == 0 && are_aligned(n, x, table), op);
+    for_each_element<n>(queue_, x.rows, x.cols / 2, half % n == 0 && are_aligned(n, x, table), op, largest);
   });
 }
 

@@ -28,13 +28,6 @@ struct Ids {
   }
 };
 
-template <int n>
-YOKE_DEVICE Floats<n> scaled(Floats<n> values, float scale) {
-  YOKE_UNROLL
-  for (int i = 0; i < n; ++i) values[i] *= scale;
-  return values;
-}
-
 template <class T>
 struct LookUp {
   Rows<T> out;
@@ -46,8 +39,7 @@ struct LookUp {
   template <int n>
   YOKE_DEVICE void run(int64_t row, int64_t col) const {
     Floats<n> found{};
-    if (const uint32_t id = ids.row_of(row); id < ids.rows)
-      found = scaled(load_floats<n>(table.at(id, col)), scale);
+    if (const uint32_t id = ids.row_of(row); id < ids.rows) found = load_floats<n>(table.at(id, col)) * scale;
     if (addend) found = found + load_floats<n>(addend.at(row, col));
     store_floats(out.at(row, col), found);
   }
@@ -65,12 +57,7 @@ struct Span {
 
 // Lays the threads' counts end to end. Its barrier also keeps a thread from running ahead into the next list.
 YOKE_DEVICE Span place_in_block(int count, int threads) {
-  int through = count;
-  YOKE_UNROLL
-  for (int distance = 1; distance < warp_size; distance *= 2) {
-    const int below = shuffle(through, (lane_index() + warp_size - distance) % warp_size);
-    if (lane_index() >= distance) through += below;
-  }
+  const int through = sum_through_lane(count);
   int* of_warps = reinterpret_cast<int*>(shared_memory());
   if (lane_index() == warp_size - 1) of_warps[warp_index()] = through;
   barrier();
@@ -118,7 +105,7 @@ struct Run {
   Floats<n> sum{};
 
   YOKE_DEVICE void finish(Rows<float> dtable, int64_t col) const {
-    if (id >= 0) store_floats(dtable.at(id, col), load_floats<n>(dtable.at(id, col)) + scaled(sum, scale));
+    if (id >= 0) store_floats(dtable.at(id, col), load_floats<n>(dtable.at(id, col)) + sum * scale);
   }
 
   YOKE_DEVICE void add(Rows<float> dtable, int64_t col, int32_t next_id, const Floats<n>& values) {

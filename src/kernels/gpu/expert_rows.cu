@@ -7,13 +7,6 @@ namespace yoke::gpu {
 namespace {
 
 template <int n>
-YOKE_DEVICE Floats<n> operator*(Floats<n> a, float factor) {
-  YOKE_UNROLL
-  for (int i = 0; i < n; ++i) a[i] *= factor;
-  return a;
-}
-
-template <int n>
 YOKE_DEVICE float dot(const Floats<n>& a, const Floats<n>& b) {
   float sum = 0;
   YOKE_UNROLL

@@ -3,6 +3,7 @@
 
 #include "kernels/expert_products.h"
 #include "kernels/gpu/own_experts.h"
+#include "kernels/gpu/own_kernels.h"
 
 namespace yoke::gpu {
 namespace {
@@ -57,12 +58,7 @@ std::unique_ptr<GroupedPath> make_expert_by_expert(std::unique_ptr<MatmulPath> p
 OwnExperts::OwnExperts(Backend& backend, Queue queue)
     : runtime_(backend.runtime()),
       queue_(queue),
-      listed_picks_(runtime_.allocate(max_listed_picks * sizeof(int32_t))) {
-  if (listed_picks_ == nullptr) {
-    throw std::runtime_error(
-        "The card has no free memory. Stop the programs that use it, or choose another.");
-  }
-  runtime_.note_tensor(listed_picks_, max_listed_picks * sizeof(int32_t));
+      listed_picks_(allocate_scratch(runtime_, max_listed_picks * sizeof(int32_t))) {
   const Card& card = runtime_.card();
   paths.push_back(make_grouped_tensor_cores(queue, card));
   paths.push_back(make_expert_by_expert(make_portable_matmul(queue, card), queue, card));

@@ -1,4 +1,4 @@
-// To fp8 and back. A cast reads its tensor twice: for the largest magnitude, and then for the codes.
+// To fp8 and back.
 #include "kernels/fp8.h"
 #include "kernels/gpu/each_element.h"
 #include "kernels/gpu/own_backend.h"
@@ -11,38 +11,16 @@ constexpr int wide = vector_size<BFloat16>;
 constexpr int tile = 64;
 constexpr int pitch = tile + 4;  // Spreads a column over the banks.
 
-// Magnitudes are compared as integers, among which a NaN is the largest.
-YOKE_DEVICE uint32_t larger(uint32_t a, uint32_t b) { return a > b ? a : b; }
+struct Search {
+  Rows<BFloat16> x;
 
-YOKE_DEVICE uint32_t largest_in_block(uint32_t own) {
-  return team_reduce(own, threads, [](uint32_t a, uint32_t b) { return larger(a, b); });
-}
-
-// A warp takes a row at a time.
-template <int n>
-YOKE_KERNEL(threads)
-void find_largest(uint32_t* of_blocks, Rows<BFloat16> x, int64_t rows, int64_t cols) {
-  constexpr int warps = threads / warp_size;
-  uint32_t largest = 0;
-  for (int64_t row = block_x() * warps + warp_index(); row < rows; row += grid_x() * warps) {
-    for (int64_t col = int64_t{lane_index()} * n; col < cols; col += int64_t{warp_size} * n) {
-      const Floats<n> values = load_floats<n>(x.at(row, col));
-      YOKE_UNROLL
-      for (int i = 0; i < n; ++i)
-        largest = larger(largest, std::bit_cast<uint32_t>(values[i]) & fp8::magnitude_mask);
-    }
+  template <int n>
+  YOKE_DEVICE Largest run(int64_t row, int64_t col) const {
+    Largest own;
+    own.note(load_floats<n>(x.at(row, col)));
+    return own;
   }
-  largest = largest_in_block(largest);
-  if (thread_index() == 0) store(of_blocks + block_x(), largest);
-}
-
-YOKE_KERNEL(threads)
-void set_scale(float* scale, const uint32_t* of_blocks, int64_t count, fp8::Format format) {
-  uint32_t largest = 0;
-  for (int i = thread_index(); i < count; i += threads) largest = larger(largest, load(of_blocks + i));
-  largest = largest_in_block(largest);
-  if (thread_index() == 0) store(scale, fp8::scale_for(largest, format));
-}
+};
 
 struct Cast {
   Rows<BFloat16> x;
@@ -50,7 +28,9 @@ struct Cast {
   Rows<uint8_t> transposed;
   int64_t rows;
   int64_t cols;
-  const float* scale;
+  float* scale;
+  const uint32_t* largest;
+  int largest_count;
   fp8::Format format;
 };
 
@@ -63,7 +43,11 @@ void cast_tiles(Cast cast, Divider tiles_across) {
   const Divider::Result place = tiles_across.divide(block_x());
   const int64_t row = int64_t{place.quotient} * tile;
   const int64_t col = int64_t{place.remainder} * tile;
-  const float factor = 1 / load(cast.scale);
+  uint32_t largest = 0;
+  for (int i = 0; i < cast.largest_count; ++i) largest = Largest::larger(largest, load(cast.largest + i));
+  const float scale = fp8::scale_for(largest, cast.format);
+  if (block_x() == 0 && thread_index() == 0) store(cast.scale, scale);
+  const float factor = 1 / scale;
   const int along = thread_index() % across * n;
   Packed<uint8_t, n> codes;
   for (int i = thread_index() / across; i < tile; i += threads / across) {
@@ -84,19 +68,22 @@ void cast_tiles(Cast cast, Divider tiles_across) {
   }
 }
 
+// Even an empty tensor takes a block, to write its scale.
 template <int n>
-void launch_cast(Queue queue, const Fp8Cast& cast, uint32_t* of_blocks, int64_t most_blocks) {
+void launch_cast(Queue queue, const Fp8Cast& cast) {
   const View& x = cast.x;
-  const fp8::Format format = fp8::format_of(cast.type());
-  auto* const scale = cast.scale.row<float>(0);
-  const int64_t blocks = std::min(ceil_div(x.rows, threads / warp_size), most_blocks);
-  launch<find_largest<n>>(queue, {blocks, 1, threads, team_shared_bytes}, of_blocks, Rows<BFloat16>(x),
-                          x.rows, x.cols);
-  launch<set_scale>(queue, {1, 1, threads, team_shared_bytes}, scale, of_blocks, blocks, format);
-  if (x.size() == 0) return;
-  const int64_t across = ceil_div(x.cols, tile);
-  launch<cast_tiles<n>>(queue, {ceil_div(x.rows, tile) * across, 1, threads, tile * pitch},
-                        Cast{x, cast.codes, cast.transposed, x.rows, x.cols, scale, format}, Divider(across));
+  const int64_t across = std::max<int64_t>(ceil_div(x.cols, tile), 1);
+  const int64_t down = std::max<int64_t>(ceil_div(x.rows, tile), 1);
+  const Cast arguments{x,
+                       cast.codes,
+                       cast.transposed,
+                       x.rows,
+                       x.cols,
+                       cast.scale.row<float>(0),
+                       cast.largest.row<uint32_t>(0),
+                       static_cast<int>(cast.largest.size()),
+                       fp8::format_of(cast.type())};
+  launch<cast_tiles<n>>(queue, {down * across, 1, threads, tile * pitch}, arguments, Divider(across));
 }
 
 struct Widen {
@@ -118,12 +105,15 @@ struct Widen {
 
 }  // namespace
 
+void OwnBackend::find_largest(View largest, View x) {
+  for_each_element<wide>(queue_, x.rows, x.cols, are_aligned(wide, x), Search{x}, largest);
+}
+
 void OwnBackend::to_fp8(const Fp8Cast& cast) {
-  auto* const of_blocks = reinterpret_cast<uint32_t*>(partial_sums_);
   if (cast.x.cols % wide == 0 && cast.transposed.cols % wide == 0 &&
       are_aligned(wide, cast.x, cast.codes, cast.transposed))
-    return launch_cast<wide>(queue_, cast, of_blocks, max_partial_sums);
-  launch_cast<1>(queue_, cast, of_blocks, max_partial_sums);
+    return launch_cast<wide>(queue_, cast);
+  launch_cast<1>(queue_, cast);
 }
 
 void OwnBackend::from_fp8(View out, View codes, View scale) {

@@ -100,10 +100,8 @@ void norm_runs(Rows<T> y, float* sums, Job<T> job, int team) {
   }
   const float scale = job.scale(total);
   for (int col = first; col < end; col += team * n) {
-    Floats<n> v = job.template gated<n>(token, col) * load_floats<n>(job.gain + col);
-    YOKE_UNROLL
-    for (int i = 0; i < n; ++i) v[i] *= scale;
-    store_floats(y.at(token, col), v);
+    const Floats<n> v = job.template gated<n>(token, col) * load_floats<n>(job.gain + col);
+    store_floats(y.at(token, col), v * scale);
   }
 }
 

@@ -71,13 +71,7 @@ class Panel {
 
   static YOKE_DEVICE Operand left(const BFloat16* panel, int outer, int summed) {
     if constexpr (summed_along) return attention::load_left(panel + outer * pitch + summed, pitch);
-    // A right operand's words run down the summed dimension first, and a left one's across it.
-    const Operand right = attention::load_right(panel + summed * pitch + outer, pitch);
-    Operand x;
-    YOKE_UNROLL
-    for (int i = 0; i < 2 * attention::lane_rows; ++i)
-      x.words[i % 2 * attention::lane_rows + i / 2] = right.words[i];
-    return x;
+    return attention::load_left_transposed(panel + summed * pitch + outer, pitch);
   }
 
   static YOKE_DEVICE Operand right(const BFloat16* panel, int outer, int summed) {

@@ -3,9 +3,8 @@
 #include <stdexcept>
 
 #include "kernels/gpu/divider.h"
-#include "kernels/gpu/elements.h"
+#include "kernels/gpu/largest.h"
 #include "kernels/gpu/own_backend.h"
-#include "kernels/gpu/teams.h"
 
 namespace yoke::gpu {
 namespace {
@@ -74,6 +73,7 @@ struct Forward {
   bool centred;
   float eps;
   float gain_offset;
+  uint32_t* largest;
 };
 
 template <class T, int n>
@@ -107,14 +107,16 @@ void normalize(Forward<T> a, Layout layout) {
     store(a.stats.at(part.token, 2 * part.group), mean);
     store(a.stats.at(part.token, 2 * part.group + 1), scale);
   }
+  Largest largest;
   for_vectors([&](int v, Floats<n> x) {
     const Floats<n> gain = load_floats<n>(a.gain + part.col(v));
     YOKE_UNROLL
     for (int i = 0; i < n; ++i) x[i] = (x[i] - mean) * scale * (gain[i] + a.gain_offset);
     if (a.bias != nullptr) x = x + load_floats<n>(a.bias + part.col(v));
     if (a.residual) x = x + load_floats<n>(part.at(a.residual, v));
-    store_floats(part.at(a.y, v), x);
+    largest = store_and_note(part.at(a.y, v), x, largest);
   });
+  largest.raise(a.largest, layout.team * layout.teams);
 }
 
 template <class T>
@@ -129,6 +131,7 @@ struct Backward {
   Rows<float> stats;
   bool centred;
   float gain_offset;
+  uint32_t* largest;
 };
 
 // One vector of the backward pass.
@@ -226,6 +229,7 @@ YOKE_KERNEL_OF(max_team, 1)
 void normalize_backward(Backward<T> a, Layout layout) {
   Floats<n> dgain[backward_held] = {};
   Floats<n> dbias[backward_held] = {};
+  Largest largest;
   const int64_t start = block_x() * layout.teams;
   for (int64_t index = start; index < layout.groups; index += grid_x() * layout.teams) {
     const Part<n> part(layout, index + thread_index() / layout.team);
@@ -256,16 +260,17 @@ void normalize_backward(Backward<T> a, Layout layout) {
     group.average(layout, a.centred);
     YOKE_UNROLL
     for (int v = 0; v < backward_held; ++v) {
-      if (part.has(v)) store_floats(part.at(a.dx, v), group.dx(held[v]));
+      if (part.has(v)) largest = store_and_note(part.at(a.dx, v), group.dx(held[v]), largest);
     }
     for (int v = backward_held; part.has(v); ++v) {
       Inputs<T, n> in{};
       in.read(a, part, v);
-      store_floats(part.at(a.dx, v), group.dx(in));
+      largest = store_and_note(part.at(a.dx, v), group.dx(in), largest);
     }
   }
   write_partials(a.dgains, dgain, layout);
   write_partials(a.dbiases, dbias, layout);
+  largest.raise(a.largest, layout.team * layout.teams);
 }
 
 template <class T, int n>
@@ -279,7 +284,8 @@ void launch_forward(Queue queue, const View& y, const Norm& norm) {
                              norm.stats,
                              norm.centred,
                              norm.eps,
-                             norm.gain_offset};
+                             norm.gain_offset,
+                             norm.largest.row<uint32_t>(0)};
   const Launch shape{ceil_div(layout.groups, layout.teams), 1, layout.threads(), team_shared_bytes};
   launch<normalize<T, n>>(queue, shape, arguments, layout);
 }
@@ -325,9 +331,17 @@ void OwnBackend::norm_backward(const NormGradients& grads, const Norm& norm, voi
   const View dbiases = grads.dbias ? partials.slice_cols(width, width) : View{};
   with_type(norm.x.dtype, [&]<class T>(T) {
     constexpr int n = vector_size<T>;
-    const Backward<T> arguments{
-        grads.dx,   dgains,       dbiases,         grads.dy, grads.addend, norm.x, norm.gain.row<T>(0),
-        norm.stats, norm.centred, norm.gain_offset};
+    const Backward<T> arguments{grads.dx,
+                                dgains,
+                                dbiases,
+                                grads.dy,
+                                grads.addend,
+                                norm.x,
+                                norm.gain.row<T>(0),
+                                norm.stats,
+                                norm.centred,
+                                norm.gain_offset,
+                                grads.largest.row<uint32_t>(0)};
     if (width % n == 0 && are_aligned(n, grads.dx, grads.dy, grads.addend, norm.x, norm.gain)) {
       return launch_backward<T, n>(queue_, arguments, norm, partials.rows);
     }

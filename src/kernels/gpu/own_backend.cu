@@ -4,6 +4,16 @@
 
 namespace yoke::gpu {
 
+std::byte* allocate_scratch(Runtime& runtime, int64_t bytes) {
+  std::byte* const data = runtime.allocate(bytes);
+  if (data == nullptr) {
+    throw std::runtime_error(
+        "The card has no free memory. Stop the programs that use it, or choose another.");
+  }
+  runtime.note_tensor(data, bytes);
+  return data;
+}
+
 OwnBackend::OwnBackend(std::unique_ptr<Runtime> owned_runtime, Queue queue, const BackendOptions& options)
     : Backend(std::move(owned_runtime), options),
       queue_(queue),
@@ -11,14 +21,7 @@ OwnBackend::OwnBackend(std::unique_ptr<Runtime> owned_runtime, Queue queue, cons
       scans_(*this, queue) {
   matmul_paths.push_back(make_portable_matmul(queue, runtime().card()));
   attention_paths = make_own_attention(queue, runtime().card(), options);
-
-  constexpr int64_t bytes = max_partial_sums * sizeof(double);
-  partial_sums_ = runtime().allocate(bytes);
-  if (partial_sums_ == nullptr) {
-    throw std::runtime_error(
-        "The card has no free memory. Stop the programs that use it, or choose another.");
-  }
-  runtime().note_tensor(partial_sums_, bytes);
+  partial_sums_ = allocate_scratch(runtime(), max_partial_sums * sizeof(double));
 }
 
 OwnBackend::~OwnBackend() { runtime().free(partial_sums_); }

@@ -18,11 +18,12 @@ class OwnBackend final : public Backend {
   void zero(View out) override;
   void copy(View out, View in) override;
   void add(View out, View a, View b) override;
-  void rotate(View x, View table, View positions, bool inverse) override;
-  void dropout(View y, View x, View addend, const Dropout& dropout) override;
+  void rotate(View x, View table, View positions, bool inverse, View largest) override;
+  void dropout(View y, View x, View addend, const Dropout& dropout, View largest) override;
 
   void dequantize(View out, View records) override;
 
+  void find_largest(View largest, View x) override;
   void to_fp8(const Fp8Cast& cast) override;
   void from_fp8(View out, View codes, View scale) override;
 
@@ -40,8 +41,8 @@ class OwnBackend final : public Backend {
   int64_t norm_backward_workspace(const Norm& norm) const override;
   void norm_backward(const NormGradients& grads, const Norm& norm, void* workspace) override;
 
-  void activate(View y, View x, Activation f) override;
-  void activate_backward(View dx, View dy, View x, Activation f) override;
+  void activate(View y, View x, Activation f, View largest) override;
+  void activate_backward(View dx, View dy, View x, Activation f, View largest) override;
 
   void join_latent(const LatentHeads& heads) override;
   void split_latent(const LatentHeads& heads) override;

@@ -10,6 +10,9 @@ namespace yoke::gpu {
 std::unique_ptr<Backend> make_backend(std::unique_ptr<Runtime> runtime, Queue queue,
                                       const BackendOptions& options);
 
+// For a backend to keep, and to free.
+std::byte* allocate_scratch(Runtime& runtime, int64_t bytes);
+
 // Takes every product but those in fp8.
 std::unique_ptr<MatmulPath> make_portable_matmul(Queue queue, const Card& card);
 // Best first. The last takes every case.

@@ -47,12 +47,7 @@ YOKE_KERNEL(chunk) void count_in_chunks(Sort s) {
 
 // The sum of the values of earlier lanes, plus `total`, which then grows by those of all lanes.
 YOKE_DEVICE int sum_before(int value, int& total) {
-  int sum = value;
-  YOKE_UNROLL
-  for (int distance = 1; distance < warp_size; distance *= 2) {
-    const int earlier = shuffle(sum, (lane_index() - distance) & (warp_size - 1));
-    if (lane_index() >= distance) sum += earlier;
-  }
+  const int sum = sum_through_lane(value);
   const int before = total + sum - value;
   total += shuffle(sum, warp_size - 1);
   return before;

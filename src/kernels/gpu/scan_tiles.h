@@ -11,6 +11,7 @@ namespace yoke::gpu::scans {
 using attention::col_of;
 using attention::edge;
 using attention::lane_rows;
+using attention::load_left_transposed;
 using attention::row_of;
 
 constexpr int tile = Scan::chunk;
@@ -136,15 +137,6 @@ struct Strip {
       store(to.data + r * to.stride + col, through[r * pitch<T> + col]);
   }
 };
-
-YOKE_DEVICE attention::Operand load_left_transposed(const BFloat16* corner, int stride) {
-  const attention::Operand x = attention::load_right(corner, stride);
-  // With two rows to a lane, the two quarters off the diagonal change places.
-  attention::Operand left;
-  YOKE_UNROLL
-  for (int i = 0; i < 2 * lane_rows; ++i) left.words[i] = x.words[i % lane_rows * 2 + i / lane_rows];
-  return left;
-}
 
 // Beyond these, the tiles hold zeros or nobody reads the sums.
 struct Extent {

@@ -49,6 +49,16 @@ YOKE_DEVICE T team_sum(T value, int team) {
   return team_reduce(value, team, [](T a, T b) { return a + b; });
 }
 
+// The sum of the values of this lane and of those before it. Every lane of the warp calls it.
+YOKE_DEVICE int sum_through_lane(int value) {
+  YOKE_UNROLL
+  for (int distance = 1; distance < warp_size; distance *= 2) {
+    const int earlier = shuffle(value, (lane_index() - distance) & (warp_size - 1));
+    if (lane_index() >= distance) value += earlier;
+  }
+  return value;
+}
+
 // It passes over a NaN.
 YOKE_DEVICE float team_max(float value, int team) {
   return team_reduce(value, team, [](float a, float b) { return fmaxf(a, b); });

@@ -89,7 +89,8 @@ LocalHardware measure_local_hardware(const Settings& settings, int ranks, int64_
     device = open_device({.kind = settings.device,
                           .threads = threads,
                           .deterministic = settings.deterministic,
-                          .head_dim = head_dim});
+                          .head_dim = head_dim,
+                          .for_experts = false});
   } catch (const InputError& error) {
     refuse("{} = {}: {} To plan for another machine, give --hardware.", settings.place("device"),
            settings.device, error.what());

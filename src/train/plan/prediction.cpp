@@ -26,6 +26,7 @@ std::unique_ptr<Device> stand_in_for(const Hardware& hardware) {
                                                 .fast_bf16 = true,
                                                 .saturating_tokens = card_saturating_tokens,
                                                 .loss_chunk_rows = card_loss_chunk_rows,
+                                                .thinnest_piece = card_thinnest_piece,
                                                 .peak_bf16_flops = hardware.bf16_flops},
                                      hardware.fp8_flops > 0);
 }

@@ -6,6 +6,7 @@
 
 #include "base/numbers.h"
 #include "engine/rehearsal.h"
+#include "ops/largest.h"
 
 namespace yoke {
 namespace {
@@ -202,6 +203,7 @@ UnitProfile UnitRehearsals::rehearse_unit(const Example& example, const PlannedS
                          activation_type(options.precision));
   };
   const auto run = [&](const Tensor& x) {
+    const NotingLargest noting(is_fp8(options.precision));
     if (unit == Model::embedding_unit) return model_->embed(tokens);
     if (unit < head) return model_->block(unit - Model::block_unit(0), x, tokens);
     Head(options.task, whole, ranks).run(*model_, x, tokens, {.loss_sum = totals.view().slice_cols(0, 1)});

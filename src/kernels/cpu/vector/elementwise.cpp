@@ -3,27 +3,30 @@
 
 #include "kernels/cpu/vector/activations.h"
 #include "kernels/cpu/vector/adamw8bit.h"
+#include "kernels/cpu/vector/largest.h"
 #include "kernels/cpu/vector/vector_kernels.h"
 
 namespace yoke::cpu::YOKE_ISA {
 namespace {
 
 template <Activation f>
-void activate_with(Workers& workers, const View& y, const View& x) {
+void activate_with(Workers& workers, const View& y, const View& x, const View& largest) {
   const View ups = up_half(x, y.cols);
   workers.for_pieces(y.rows, y.cols, [&](int64_t row, int64_t col, int64_t count) {
     const Row out(y, row, col);
     const Row in(x, row, col);
     const Row up(ups, row, col);
+    Largest own(largest);
     for_vectors(count, [&](int64_t i, int64_t n) {
       const Vec value = activation<f>(in.load(i, n)).value;
-      out.store(i, up ? value * up.load(i, n) : value, n);
+      out.store(i, own.note(up ? value * up.load(i, n) : value, n), n);
     });
   });
 }
 
 template <Activation f>
-void activate_backward_with(Workers& workers, const View& dx, const View& dy, const View& x) {
+void activate_backward_with(Workers& workers, const View& dx, const View& dy, const View& x,
+                            const View& largest) {
   const View ups = up_half(x, dy.cols);
   const View dups = up_half(dx, dy.cols);
   workers.for_pieces(dy.rows, dy.cols, [&](int64_t row, int64_t col, int64_t count) {
@@ -32,11 +35,12 @@ void activate_backward_with(Workers& workers, const View& dx, const View& dy, co
     const Row dout(dy, row, col);
     const Row in(x, row, col);
     const Row up(ups, row, col);
+    Largest own(largest);
     for_vectors(count, [&](int64_t i, int64_t n) {
       const auto [value, slope] = activation<f>(in.load(i, n));
       const Vec grad = dout.load(i, n);
-      din.store(i, up ? grad * slope * up.load(i, n) : grad * slope, n);
-      if (up) dup.store(i, grad * value, n);
+      din.store(i, own.note(up ? grad * slope * up.load(i, n) : grad * slope, n), n);
+      if (up) dup.store(i, own.note(grad * value, n), n);
     });
   });
 }
@@ -144,19 +148,20 @@ void VectorKernels::embed_backward(View dtable, View dy, View ids, int64_t first
   });
 }
 
-void VectorKernels::activate(View y, View x, Activation f) {
-  with_activation(f, [&](auto known) { activate_with<known()>(workers_, y, x); });
+void VectorKernels::activate(View y, View x, Activation f, View largest) {
+  with_activation(f, [&](auto known) { activate_with<known()>(workers_, y, x, largest); });
 }
 
-void VectorKernels::activate_backward(View dx, View dy, View x, Activation f) {
-  with_activation(f, [&](auto known) { activate_backward_with<known()>(workers_, dx, dy, x); });
+void VectorKernels::activate_backward(View dx, View dy, View x, Activation f, View largest) {
+  with_activation(f, [&](auto known) { activate_backward_with<known()>(workers_, dx, dy, x, largest); });
 }
 
-void VectorKernels::rotate(View x, View table, View positions, bool inverse) {
+void VectorKernels::rotate(View x, View table, View positions, bool inverse, View largest) {
   workers_.for_rows(x.rows, x.cols, [&](int64_t token) {
     const int64_t half = table.cols / 2;
     const float sign = inverse ? -1 : 1;
     const Row angles(table, positions.row<int32_t>(0)[token]);
+    Largest own(largest);
     for (int64_t col = 0; col < x.cols; col += 2 * half) {
       const Row head(x, token, col);
       for_vectors(half, [&](int64_t i, int64_t n) {
@@ -164,27 +169,28 @@ void VectorKernels::rotate(View x, View table, View positions, bool inverse) {
         const Vec sine = angles.load(half + i, n) * sign;
         const Vec first = head.load(i, n);
         const Vec second = head.load(half + i, n);
-        head.store(i, first * cosine - second * sine, n);
-        head.store(half + i, second * cosine + first * sine, n);
+        head.store(i, own.note(first * cosine - second * sine, n), n);
+        head.store(half + i, own.note(second * cosine + first * sine, n), n);
       });
     }
   });
 }
 
-void VectorKernels::dropout(View y, View x, View addend, const Dropout& dropout) {
+void VectorKernels::dropout(View y, View x, View addend, const Dropout& dropout, View largest) {
   workers_.for_rows(y.rows, y.cols, [&](int64_t token) {
     const Row out(y, token);
     const Row in(x, token);
     const Row extra(addend, token);
-    if (dropout.rate == 0 && dropout.gain == 1) return add_rows(out, in, extra, y.cols);
+    if (dropout.rate == 0 && dropout.gain == 1 && !largest) return add_rows(out, in, extra, y.cols);
     // At rate 0 the threshold keeps everything.
     const uint64_t key = dropout.rate > 0 ? dropout.row_key(dropout.places.row<int32_t>(0)[token], 0) : 0;
     const uint32_t threshold = dropout.threshold();
     const float kept = dropout.gain / (1 - dropout.rate);
+    Largest own(largest);
     for_vectors(y.cols, [&](int64_t i, int64_t n) {
       const Bits bits = mask_bits(key, Bits(lane_numbers()) + static_cast<uint32_t>(dropout.first_col + i));
       const Vec masked = in.load(i, n) * dropout_factor(bits, threshold, kept);
-      out.store(i, extra ? masked + extra.load(i, n) : masked, n);
+      out.store(i, own.note(extra ? masked + extra.load(i, n) : masked, n), n);
     });
   });
 }

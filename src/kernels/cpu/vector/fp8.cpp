@@ -3,40 +3,13 @@
 #include <algorithm>
 
 #include "base/numbers.h"
-#include "kernels/cpu/vector/simd.h"
+#include "kernels/cpu/vector/largest.h"
 #include "kernels/cpu/vector/vector_kernels.h"
 
 namespace yoke::cpu::YOKE_ISA {
 namespace {
 
 constexpr int64_t tile = 64;  // Its transpose is written in whole lines of the cache.
-constexpr int64_t most_bands = 256;
-
-// Magnitudes are compared as integers, among which a NaN is the largest.
-YOKE_INLINE uint32_t largest_in_band(const View& x, int64_t first, int64_t end) {
-  Ints largest{};
-  for (int64_t row = first; row < end; ++row) {
-    const Row values(x, row);
-    for_vectors(x.cols, [&](int64_t col, int64_t n) {
-      const auto size = Ints(abs(values.load(col, n)));
-      largest = size > largest ? size : largest;
-    });
-  }
-  int32_t result = 0;
-  for (int i = 0; i < lanes; ++i) result = largest[i] > result ? largest[i] : result;
-  return result;
-}
-
-uint32_t largest_in(const View& x, Workers& workers) {
-  const int64_t bands = std::clamp<int64_t>(x.size() / Workers::grain, 1, most_bands);
-  uint32_t of_bands[most_bands];
-  workers.run(bands, [&](int64_t band, float*) {
-    of_bands[band] = largest_in_band(x, x.rows * band / bands, x.rows * (band + 1) / bands);
-  });
-  uint32_t largest = 0;
-  for (int64_t band = 0; band < bands; ++band) largest = std::max(largest, of_bands[band]);
-  return largest;
-}
 
 // fp8::encode, for values that are in range or NaN.
 YOKE_INLINE Ints encode(Vec x, const fp8::Format& f) {
@@ -73,10 +46,21 @@ YOKE_INLINE void cast_tile(const Fp8Cast& cast, int64_t row, int64_t col, float 
 
 }  // namespace
 
+void VectorKernels::find_largest(View largest, View x) {
+  workers_.for_pieces(x.rows, x.cols, [&](int64_t row, int64_t col, int64_t count) {
+    Largest own(largest);
+    const Row values(x, row, col);
+    for_vectors(count, [&](int64_t i, int64_t n) { own.note(values.load(i, n), n); });
+  });
+}
+
 // Flattened, so that no shared function is left out of line with wide instructions in it.
 [[gnu::flatten]] void VectorKernels::to_fp8(const Fp8Cast& cast) {
   const fp8::Format format = fp8::format_of(cast.type());
-  const float scale = *cast.scale.row<float>(0) = fp8::scale_for(largest_in(cast.x, workers_), format);
+  uint32_t largest = 0;
+  for (int64_t i = 0; i < cast.largest.size(); ++i)
+    largest = std::max(largest, cast.largest.row<uint32_t>(0)[i]);
+  const float scale = *cast.scale.row<float>(0) = fp8::scale_for(largest, format);
   const int64_t across = ceil_div(cast.x.cols, tile);
   workers_.for_rows(ceil_div(cast.x.rows, tile) * across, tile * tile, [&](int64_t index) {
     cast_tile(cast, index / across * tile, index % across * tile, 1 / scale, format);

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "kernels/cpu/vector/functions.h"
+#include "kernels/cpu/vector/largest.h"
 #include "kernels/cpu/vector/vector_kernels.h"
 
 namespace yoke::cpu::YOKE_ISA {
@@ -60,11 +61,12 @@ void norm_group(const View& y, const Norm& norm, int64_t token, int64_t group) {
   const float scale = 1 / __builtin_sqrtf(variance + norm.eps);
   norm.stats.row<float>(token)[2 * group] = mean;
   norm.stats.row<float>(token)[2 * group + 1] = scale;
+  Largest largest(norm.largest);
   for_vectors(width, [&](int64_t i, int64_t n) {
     Vec value = (x.load(i, n) - mean) * scale * (gain.load(i, n) + offset);
     if (bias) value += bias.load(i, n);
     if (residual) value += residual.load(i, n);
-    out.store(i, value, n);
+    out.store(i, largest.note(value, n), n);
   });
 }
 
@@ -92,10 +94,11 @@ void norm_group_backward(const NormGradients& grads, const Norm& norm, int64_t t
   });
   const float shift = norm.centred ? sum_lanes(sum) / static_cast<float>(width) : 0;
   const float along = sum_lanes(projection) / static_cast<float>(width) * scale;
+  Largest largest(grads.largest);
   for_vectors(width, [&](int64_t i, int64_t n) {
     const Vec dnormed = dy.load(i, n) * (gain.load(i, n) + offset);
     const Vec grad = (dnormed - shift - (x.load(i, n) - mean) * along) * scale;
-    dx.store(i, addend ? grad + addend.load(i, n) : grad, n);
+    dx.store(i, largest.note(addend ? grad + addend.load(i, n) : grad, n), n);
   });
 }
 

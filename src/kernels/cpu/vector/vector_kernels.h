@@ -29,10 +29,10 @@ class VectorKernels final : public Kernels {
   int64_t embed_backward_workspace(View /*dy*/) const override { return 0; }
   void embed_backward(View dtable, View dy, View ids, int64_t first_id, void* workspace,
                       float scale) override;
-  void activate(View y, View x, Activation f) override;
-  void activate_backward(View dx, View dy, View x, Activation f) override;
-  void rotate(View x, View table, View positions, bool inverse) override;
-  void dropout(View y, View x, View addend, const Dropout& dropout) override;
+  void activate(View y, View x, Activation f, View largest) override;
+  void activate_backward(View dx, View dy, View x, Activation f, View largest) override;
+  void rotate(View x, View table, View positions, bool inverse, View largest) override;
+  void dropout(View y, View x, View addend, const Dropout& dropout, View largest) override;
   void adamw(const Update& update, const AdamW& adamw) override;
   void sgd(const Update& update, View velocity, float momentum) override;
 
@@ -43,6 +43,7 @@ class VectorKernels final : public Kernels {
   // As in Kernels, whose own would be compiled here with wide instructions, for the linker to share.
   DType fp8_type(DType wanted) const override { return wanted; }
   bool multiplies_fp8(const Matmul& /*product*/) const override { return false; }
+  void find_largest(View largest, View x) override;
   void to_fp8(const Fp8Cast& cast) override;
   void from_fp8(View out, View codes, View scale) override;
 
@@ -74,6 +75,9 @@ class VectorKernels final : public Kernels {
   void attention(const Attention& attention, void* workspace) override;
   void attention_backward(const AttentionGradients& grads, const Attention& attention,
                           void* workspace) override;
+  bool attention_notes_largest(const Attention& /*attention*/, bool /*backward*/) const override {
+    return false;
+  }
   void merge_attention(View out, View log_sum_exp, View more, View more_log_sum_exp) override;
 
  private:

@@ -93,6 +93,15 @@ YOKE_DEVICE void multiply(Sums& sums, const Operand& a, const Operand& b) {
 
 #endif
 
+// A right operand's words run down the summed dimension first, and a left one's across it.
+YOKE_DEVICE Operand load_left_transposed(const BFloat16* corner, int pitch) {
+  const Operand right = load_right(corner, pitch);
+  Operand left;
+  YOKE_UNROLL
+  for (int i = 0; i < 2 * lane_rows; ++i) left.words[i % 2 * lane_rows + i / 2] = right.words[i];
+  return left;
+}
+
 YOKE_DEVICE float max_over_row(float x) {
   x = fmaxf(x, shuffle_xor(x, row_mate));
   return fmaxf(x, shuffle_xor(x, 2 * row_mate));

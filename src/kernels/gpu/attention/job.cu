@@ -87,6 +87,7 @@ Job make_job(const Attention& a) {
   job.dropout = a.dropout;
   job.threshold = a.dropout.threshold();
   job.kept_scale = 1 / (1 - a.dropout.rate);
+  job.largest = a.largest.row<uint32_t>(0);
   return job;
 }
 
@@ -97,6 +98,8 @@ int64_t backward_workspace(const Attention& a) {
 Job start_backward(Queue queue, const AttentionGradients& grads, const Attention& a, void* workspace) {
   Job job = make_job(a);
   job.grads = grads;
+  job.largest = grads.largest.row<uint32_t>(0);
+  job.largest_dv = grads.largest ? job.largest + 1 : nullptr;
   job.notes = static_cast<QueryNote*>(workspace);
   job.last_queries = reinterpret_cast<int32_t*>(job.notes + a.heads * a.q.rows);
   const bool packed = are_packed(a, a.out, grads.dout);

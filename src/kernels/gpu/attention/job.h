@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/random.h"
-#include "kernels/gpu/elements.h"
+#include "kernels/gpu/largest.h"
 #include "kernels/gpu/own_kernels.h"
 
 namespace yoke::gpu::attention {
@@ -32,6 +32,9 @@ struct Job {
   Dropout dropout;
   uint32_t threshold;  // 0 when nothing is dropped.
   float kept_scale;
+  // Null unless they are wanted. The first is of `out`; in the backward pass, of dq and dk.
+  uint32_t* largest;
+  uint32_t* largest_dv;
 };
 
 // The indices from `first` to `last`, both included. With none, `last` is first - 1.

@@ -118,12 +118,15 @@ YOKE_DEVICE void for_each_sum(Sums& sums, Visit visit) {
   }
 }
 
-YOKE_DEVICE void write(const Head& to, Sums& sums, float factor, int dim) {
+YOKE_DEVICE void write(const Head& to, Sums& sums, float factor, int dim, uint32_t* largest) {
   const int row = to.first + own_row();
-  if (row >= to.view.rows) return;
+  Largest own;
   for_each_sum(sums, [&](float sum, int col) {
-    if (col < dim) store_element(to.view, row, to.head * dim + col, sum * factor);
+    if (row >= to.view.rows || col >= dim) return;
+    store_element(to.view, row, to.head * dim + col, sum * factor);
+    own.note(sum * factor);
   });
+  own.raise(largest, warp_size);
 }
 
 YOKE_KERNEL_OF(threads, 2) void plain_forward(Job job) {
@@ -162,7 +165,7 @@ YOKE_KERNEL_OF(threads, 2) void plain_forward(Job job) {
   }
   YOKE_UNROLL
   for (int mask = 1; mask < team; mask *= 2) total += shuffle_xor(total, mask);
-  write({job.out, first, head}, out, total == 0 ? 0 : 1 / total, job.value_dim);
+  write({job.out, first, head}, out, total == 0 ? 0 : 1 / total, job.value_dim, job.largest);
   if (query < job.queries && member() == 0)
     store(job.log_sum_exp + int64_t{head} * job.queries + query, peak + logf(total));
 }
@@ -195,7 +198,7 @@ YOKE_KERNEL_OF(threads, 2) void plain_dq(Job job) {
       differentiate(p[i], dp[i], job, note, query + job.shift - key - dealt(i), seen.holds(key + dealt(i)));
     add_weighted(dq, dp, {job.k, key, head / job.group}, job.dim);
   }
-  write({job.grads.dq, first, head}, dq, job.scale, job.dim);
+  write({job.grads.dq, first, head}, dq, job.scale, job.dim, job.largest);
 }
 
 YOKE_KERNEL_OF(threads, 2) void plain_dk_dv(Job job) {
@@ -220,8 +223,8 @@ YOKE_KERNEL_OF(threads, 2) void plain_dk_dv(Job job) {
       add_weighted(dk, dp, {job.q, query, head}, job.dim);
     }
   }
-  write({job.grads.dk, first, kv_head}, dk, job.scale, job.dim);
-  write({job.grads.dv, first, kv_head}, dv, 1, job.value_dim);
+  write({job.grads.dk, first, kv_head}, dk, job.scale, job.dim, job.largest);
+  write({job.grads.dv, first, kv_head}, dv, 1, job.value_dim, job.largest_dv);
 }
 
 Launch shape_for(int rows, int heads) {
@@ -234,6 +237,7 @@ class PlainPath final : public AttentionPath {
 
   std::string name() const override { return "plain kernel"; }
   bool is_last_resort() const override { return true; }
+  bool notes_largest() const override { return true; }
   bool takes(const Attention&, bool) override { return true; }
   int64_t workspace(const Attention& a, bool backward) override {
     return backward ? backward_workspace(a) : 0;

@@ -96,16 +96,18 @@ void forward_kernel(Job job) {
     add_weighted<P, P::value_width>(out, p, tiles + P::second_tile);
   });
 
+  Largest largest;
   YOKE_UNROLL
   for (int r = 0; r < out.own_rows; ++r) {
     const float total = sum_over_row(softmax[r].total);
     write_row({job.out, mask.top(), share.head, job.value_dim}, 0, out, r,
-              total == 0 ? 0 : fast_reciprocal(total));
+              total == 0 ? 0 : fast_reciprocal(total), largest);
     if (const int query = mask.top() + strip_row(r); query < job.queries && col_of(0) == 0) {
       store(job.log_sum_exp + int64_t{share.head} * job.queries + query,
             (softmax[r].peak + fast_log2(total)) * ln_2);
     }
   }
+  largest.raise(job.largest, warp_size);
 }
 
 YOKE_DEVICE float probability(float score, const Job& job, const QueryNote& note) {
@@ -154,9 +156,11 @@ void dq_kernel(Job job) {
     add_weighted<P, P::width>(dq, dp, tiles);
   });
 
+  Largest largest;
   YOKE_UNROLL
   for (int r = 0; r < dq.own_rows; ++r)
-    write_row({job.grads.dq, mask.top(), share.head, job.dim}, 0, dq, r, job.scale);
+    write_row({job.grads.dq, mask.top(), share.head, job.dim}, 0, dq, r, job.scale, largest);
+  largest.raise(job.largest, warp_size);
 }
 
 // Turns k·q into the weights that the values had, and v·dout into the gradients of the scaled scores.
@@ -212,11 +216,15 @@ void dk_dv_kernel(Job job) {
     add_weighted<P, P::width>(dk, dp, tiles + left);
   });
 
+  Largest of_dk;
+  Largest of_dv;
   YOKE_UNROLL
   for (int r = 0; r < dk.own_rows; ++r) {
-    write_row({job.grads.dk, mask.top(), kv_head, job.dim}, left, dk, r, job.scale);
-    write_row({job.grads.dv, mask.top(), kv_head, job.value_dim}, left, dv, r, 1);
+    write_row({job.grads.dk, mask.top(), kv_head, job.dim}, left, dk, r, job.scale, of_dk);
+    write_row({job.grads.dv, mask.top(), kv_head, job.value_dim}, left, dv, r, 1, of_dv);
   }
+  of_dk.raise(job.largest, warp_size);
+  of_dv.raise(job.largest_dv, warp_size);
 }
 
 template <class P>
@@ -262,6 +270,7 @@ class TensorCorePath final : public AttentionPath {
   TensorCorePath(Queue queue, const Card& card) : queue_(queue), shared_bytes_(card.shared_bytes) {}
 
   std::string name() const override { return "tensor cores"; }
+  bool notes_largest() const override { return true; }
 
   // A row's peak is found before its scores are scaled, which needs a positive scale.
   bool takes(const Attention& a, bool) override {

@@ -204,12 +204,14 @@ YOKE_DEVICE void add_weighted(Strip<P::strip, cols>& result, const Scores<P>& we
 
 // Writes a lane's row r, times `factor`, into the head's columns from `left` on.
 template <int rows, int cols>
-YOKE_DEVICE void write_row(const HeadRows& to, int left, Strip<rows, cols>& strip, int r, float factor) {
+YOKE_DEVICE void write_row(const HeadRows& to, int left, Strip<rows, cols>& strip, int r, float factor,
+                           Largest& largest) {
   BFloat16* row = to.at(strip_row(r), left);
   YOKE_UNROLL
   for (int c = 0; c < strip.own_cols; c += 2) {
-    if (to.has(strip_row(r), left + strip_col(c)))
-      store_floats(row + strip_col(c), Floats<2>{{strip.at(r, c) * factor, strip.at(r, c + 1) * factor}});
+    if (!to.has(strip_row(r), left + strip_col(c))) continue;
+    const Floats<2> pair{{strip.at(r, c) * factor, strip.at(r, c + 1) * factor}};
+    largest = store_and_note(row + strip_col(c), pair, largest);
   }
 }
 

@@ -96,6 +96,10 @@ inline void atomic_add(float* data, float value, emulator::Site site = emulator:
   store(data, load(data, site) + value, site);
 }
 
+inline void atomic_max(uint32_t* data, uint32_t value, emulator::Site site = emulator::Site::current()) {
+  if (value > load(data, site)) store(data, value, site);
+}
+
 void copy_to_shared(void* shared, const void* data, bool valid,
                     emulator::Site site = emulator::Site::current());
 void commit_copies();
