@@ -137,7 +137,7 @@ part() {
   echo "$result ($((SECONDS - start)) s)" >&2
   summary+=("| $1 | $result | $((SECONDS - start)) |")
   {
-    printf '%s\n' "# $(bin/yoke --version) on $device" "" "$(date -u '+%F %R UTC'), $(uname -srm)" ""
+    printf '%s\n' "# $(bin/yoke --version | sed -n 1p) on $device" "" "$(date -u '+%F %R UTC'), $(uname -srm)" ""
     printf '%s\n' "| Part | Result | Seconds |" "|---|---|---|" "${summary[@]}" ""
     cat "$scratch/parts"
   } > "$report" || failed=1
