@@ -196,7 +196,22 @@ TEST_F(Predictions, TheBubbleFollowsTheSchedule) {
   EXPECT_NEAR(longer.step(), played.step() + 98 * (played.step() - plain.step()), longer.step() / 100);
 }
 
-TEST_F(Predictions, ComputingHidesDataRanksTrafficAndNotThatOfTensorRanks) {
+TEST_F(Predictions, ProductsHideSomeOfTheTensorRanksTraffic) {
+  const auto exposed_on = [&](const char* kind) {
+    Hardware hardware = card;
+    hardware.kind = kind;
+    use(llama, hardware);
+    PlannedStep step = step_in({.tensor = 8}, 4);
+    step.micro_rows = 4;
+    return predictor->predict(step).time.communication;
+  };
+  // AMD's cards gather without a ring.
+  const double on_amd = exposed_on("hip");
+  EXPECT_LT(exposed_on("cuda"), 0.8 * on_amd);
+  EXPECT_LT(on_amd, 0.7 * exposed_on("cpu"));
+}
+
+TEST_F(Predictions, ComputingHidesMoreOfDataRanksTrafficThanOfTensorRanks) {
   const Layout sharded{.data = 8, .shard = Shard::parameters};
   const double hidden = time_in(sharded).communication;
   EXPECT_GT(time_in({.tensor = 8}, 8).communication, 2 * hidden);
