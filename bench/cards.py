@@ -14,8 +14,8 @@ SHAPES = [
     Shape("mamba2", 16, 1024, micro=8),
 ]
 STEPS = 5
-SPEEDUP = 1.2
-SHARE_OF_MEMORY = 0.8
+SPEEDUP = 1.3
+SHARE_OF_MEMORY = 0.7
 # Both sides count what their own allocator hands out and holds, and neither counts the driver's context.
 MEMORY = {"peak_memory_bytes": "tensors", "reserved_memory_bytes": "reserved"}
 

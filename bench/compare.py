@@ -36,11 +36,10 @@ MAMBA = Shape("mamba2", 2, 512)
 # Each shape with its number of timed steps.
 STEPS = {TINY: 20, Shape("llama-135m", 1, 1024): 3, Shape("gpt2-124m", 1, 1024): 3, MOE: 5, MAMBA: 3}
 
-SPEEDUP = {"fp32": 1.5, "bf16": 1.3}
-SHARE_OF_PEAK = 0.6  # In fp32 this will do instead of the speed-up.
-# The speed-up and the share of the peak in fp32, for shapes that have their own.
-OWN_TARGETS = {MOE: (1.5, 0.55), MAMBA: (3.0, None)}
-SHARE_OF_MEMORY = 0.8
+# The speed-up, and the share of that precision's peak that will do instead.
+TARGETS = {"fp32": (2.0, 0.8), "bf16": (2.0, 0.65)}
+MAMBA_TARGET = (3.0, None)
+SHARE_OF_MEMORY = 0.7
 FIRST_STEP_SECONDS = 1.0
 
 
@@ -90,15 +89,13 @@ def report_speed(comparisons: list[Comparison]) -> bool:
     for c in comparisons:
         variant, peer = max(c.peers.items(), key=lambda item: item[1]["tokens_per_second"])
         ours, theirs = c.ours["tokens_per_second"], peer["tokens_per_second"]
-        usual = (SPEEDUP[c.precision], SHARE_OF_PEAK)
-        speedup, enough = OWN_TARGETS.get(c.shape, usual) if c.precision == "fp32" else usual
-        met, target, peak = ours >= speedup * theirs, f"{speedup}x", ""
-        if c.precision == "fp32" and "cpu_peak_tflops" in c.ours:
-            share = c.ours["tflops"] / c.ours["cpu_peak_tflops"]
-            if enough is not None:
-                met = met or share >= enough
-                target += f" or {enough:.0%} of peak"
-            peak = f"{share:.0%} of {c.ours['cpu_peak_tflops'] * 1000:.0f} GFLOP/s"
+        speedup, enough = MAMBA_TARGET if c.shape == MAMBA else TARGETS[c.precision]
+        met, target = ours >= speedup * theirs, f"{speedup}x"
+        share = c.ours["tflops"] / c.ours["cpu_peak_tflops"]
+        if enough is not None:
+            met = met or share >= enough
+            target += f" or {enough:.0%} of peak"
+        peak = f"{share:.1%} of {c.ours['cpu_peak_tflops'] * 1000:.0f} GFLOP/s"
         speeds = [f"{ours:,.0f}", f"{theirs:,.0f} ({variant})", f"{ours / theirs:.2f}x", peak]
         rows.append([c.shape, c.precision, *speeds, f"{target}: {verdict(met)}"])
         results.append(met)
@@ -149,7 +146,7 @@ def parse_options() -> argparse.Namespace:
     if on_cpu:
         lists["--allocators"] = ["tcmalloc", "glibc"]
         parser.add_argument(
-            "--precisions", nargs="+", choices=SPEEDUP, help="default: fp32, and bf16 where it is fast"
+            "--precisions", nargs="+", choices=TARGETS, help="default: fp32, and bf16 where it is fast"
         )
     else:
         cards.add_options(parser)

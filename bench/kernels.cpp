@@ -1,4 +1,4 @@
-// The CPU kernels on the shapes of real training steps. `peak` is the share of the processor's fp32
+// The CPU kernels on the shapes of real training steps. `peak` is the share of the processor's
 // multiply-add peak; kernels that are bound by memory give bytes a second.
 //
 //   kernels_bench [--benchmark_filter=REGEX] [THREADS [bf16]]
@@ -35,7 +35,7 @@ constexpr Model models[] = {{"shakespeare", 12, 64, 128, 4, 4, 512, 512, 257},
 struct Machine {
   int threads;
   DType type;
-  double peak = measure_cpu_peak_flops(threads);
+  double peak = measure_cpu_peak_flops(threads, type);
 };
 
 // One benchmark's device and data.

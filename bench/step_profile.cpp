@@ -98,7 +98,7 @@ void profile(std::vector<std::string> words) {
     for (size_t i = 0; i < next.size(); ++i)
       fastest[i].seconds = std::min(fastest[i].seconds, next[i].seconds);
   }
-  print(fastest, measure_cpu_peak_flops(setup.threads()), bandwidth);
+  print(fastest, measure_cpu_peak_flops(setup.threads(), setup.settings.precision.value()), bandwidth);
 }
 
 }  // namespace

@@ -55,7 +55,7 @@ double median_step_seconds(const Setup& setup) {
 // The ranks measure at the same time, because they share cores, caches and a power budget when they train.
 double cpu_peak_flops(const Setup& setup) {
   setup.job.ranks.barrier();
-  return sum_over(setup.job.ranks, measure_cpu_peak_flops(setup.threads()));
+  return sum_over(setup.job.ranks, measure_cpu_peak_flops(setup.threads(), setup.settings.precision.value()));
 }
 
 int run_bench(const Job& job, const Settings& given, bool as_json) {

@@ -98,7 +98,7 @@ TEST_F(Commands, InspectTellsModelsRunsCheckpointsAndRunFilesApart) {
 
 TEST_F(Commands, BenchNeedsNoDataAndLeavesNoRun) {
   const JsonValue result = figures({"bench", "model=llama.json", "steps=2", "out=out"});
-  for (const char* key : {"tokens_per_second", "tflops", "peak_memory_bytes"})
+  for (const char* key : {"tokens_per_second", "tflops", "cpu_peak_tflops", "peak_memory_bytes"})
     EXPECT_GT(result[key].as<double>(), 0);
   EXPECT_FALSE(fs::exists(dir / "out"));
 }

@@ -1,13 +1,14 @@
 # The sources in vector/ are compiled once for each instruction set, each time into a namespace of its own.
 file(GLOB vector_sources CONFIGURE_DEPENDS vector/*.cpp)
 set(YOKE_VECTOR_SOURCES ${vector_sources} CACHE INTERNAL "")
-set(YOKE_PACKED_MATMUL_SOURCE ${CMAKE_CURRENT_SOURCE_DIR}/vector/packed_matmul.cpp CACHE INTERNAL "")
+set(YOKE_BF16_SOURCES ${CMAKE_CURRENT_SOURCE_DIR}/vector/packed_matmul.cpp ${CMAKE_CURRENT_SOURCE_DIR}/vector/peak.cpp
+    CACHE INTERNAL "")
 
 # Adds the object library cpu_NAME to `target`.
 function(yoke_instruction_set target name lanes)
   cmake_parse_arguments(PARSE_ARGV 3 arg "" "BF16" "FLAGS")
   if(arg_BF16)
-    add_library(cpu_${name} OBJECT ${YOKE_PACKED_MATMUL_SOURCE})
+    add_library(cpu_${name} OBJECT ${YOKE_BF16_SOURCES})
     target_compile_definitions(cpu_${name} PRIVATE YOKE_BF16_${arg_BF16})
   else()
     add_library(cpu_${name} OBJECT ${YOKE_VECTOR_SOURCES})

@@ -91,9 +91,11 @@ std::unique_ptr<Device> make_cpu_device(int threads, const cpu::InstructionSet& 
 
 void keep_memory_mapped(Device& cpu_device) { dynamic_cast<CpuDevice&>(cpu_device).keep_memory(); }
 
-double measure_cpu_peak_flops(int threads) {
+double measure_cpu_peak_flops(int threads, DType type) {
   // The machine's peak, whatever YOKE_CPU_ISA says.
-  const cpu::VectorCode& code = *cpu::choose_instruction_set(cpu::instruction_sets(), "").code;
+  const cpu::InstructionSet& best_set = cpu::choose_instruction_set(cpu::instruction_sets(), "");
+  const bool narrow = type != DType::f32 && best_set.bf16_multiply_adds != nullptr;
+  cpu::PeakFunction* multiply_adds = narrow ? best_set.bf16_multiply_adds : best_set.code->multiply_adds;
   constexpr int trials = 30;
   constexpr int64_t tasks_per_thread = 100;
   constexpr int64_t rounds = 50'000;  // A tenth of a millisecond, so that all threads end together.
@@ -102,7 +104,7 @@ double measure_cpu_peak_flops(int threads) {
   for (int trial = 0; trial < trials; ++trial) {
     std::atomic<double> operations = 0;
     const Stopwatch watch;
-    pool.run(threads * tasks_per_thread, [&](int64_t, int) { operations += code.multiply_adds(rounds); });
+    pool.run(threads * tasks_per_thread, [&](int64_t, int) { operations += multiply_adds(rounds); });
     best = std::max(best, operations / watch.seconds());
   }
   return best;

@@ -18,7 +18,8 @@ std::unique_ptr<Device> make_cpu_device(int threads, const cpu::InstructionSet& 
 // Makes its memory outlast it, for transfers to other ranks that nobody will wait for.
 void keep_memory_mapped(Device& cpu_device);
 
-// fp32 operations a second that this many threads reach with nothing but multiply-adds on registers.
-double measure_cpu_peak_flops(int threads);
+// Operations a second that this many threads reach with nothing but multiply-adds on registers. Without bf16
+// instructions, every type has fp32's peak.
+double measure_cpu_peak_flops(int threads, DType type = DType::f32);
 
 }  // namespace yoke

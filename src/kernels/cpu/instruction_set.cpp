@@ -29,10 +29,12 @@ extern const VectorCode code;
 }
 namespace avx512_bf16 {
 MatmulFunction packed_matmul;
-}
+PeakFunction multiply_adds;
+}  // namespace avx512_bf16
 namespace amx {
 MatmulFunction packed_matmul;
-}
+PeakFunction multiply_adds;
+}  // namespace amx
 #endif
 
 namespace {
@@ -67,8 +69,8 @@ constexpr InstructionSet all_sets[] = {
 #if defined(__x86_64__)
     {"avx2", has_avx2, &avx2::code},
     {"avx512", has_avx512, &avx512::code},
-    {"avx512_bf16", has_avx512_bf16, &avx512::code, avx512_bf16::packed_matmul},
-    {"amx", has_amx, &avx512::code, amx::packed_matmul},
+    {"avx512_bf16", has_avx512_bf16, &avx512::code, avx512_bf16::packed_matmul, avx512_bf16::multiply_adds},
+    {"amx", has_amx, &avx512::code, amx::packed_matmul, amx::multiply_adds},
 #endif
 };
 

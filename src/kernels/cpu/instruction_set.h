@@ -10,12 +10,13 @@
 namespace yoke::cpu {
 
 using MatmulFunction = void(const Matmul& product, Workers& workers);
+// Runs `rounds` of multiply-adds on registers and returns the number of operations.
+using PeakFunction = double(int64_t rounds);
 
 // What one compilation of vector/ offers. The caller owns the kernels.
 struct VectorCode {
   Kernels* (*new_kernels)(Workers& workers, MatmulFunction* bf16_matmul);
-  // Runs `rounds` of multiply-adds on registers and returns the number of operations.
-  double (*multiply_adds)(int64_t rounds);
+  PeakFunction* multiply_adds;
 };
 
 struct InstructionSet {
@@ -23,6 +24,7 @@ struct InstructionSet {
   bool (*supported)();
   const VectorCode* code;
   MatmulFunction* bf16_matmul = nullptr;  // Where the hardware multiplies bf16 itself.
+  PeakFunction* bf16_multiply_adds = nullptr;
 };
 
 // All that this build holds, slowest first.

@@ -60,28 +60,13 @@ void empty_matmul(const Matmul& p, Workers& workers) {
   });
 }
 
-double multiply_adds(int64_t rounds) {
-  constexpr int chains = 12;  // More than any processor has in flight, and few enough for 16 registers.
-  volatile float unknown = 0.5F;
-  const Vec half = splat(unknown);
-  Vec sums[chains];
-  YOKE_UNROLL
-  for (Vec& sum : sums) sum = splat(unknown);
-  for (int64_t round = 0; round < rounds; ++round) {
-    YOKE_UNROLL
-    for (Vec& sum : sums) sum = mul_add(sum, half, half);
-  }
-  YOKE_UNROLL
-  for (const Vec& sum : sums) unknown = sum_lanes(sum);
-  return 2.0 * static_cast<double>(rounds * chains * lanes);
-}
-
 Kernels* new_kernels(Workers& workers, MatmulFunction* bf16_matmul) {
   return new VectorKernels(workers, bf16_matmul);
 }
 
 }  // namespace
 
+PeakFunction multiply_adds;
 extern const VectorCode code{new_kernels, multiply_adds};
 
 MatmulFunction* choose_matmul(const Matmul& product, MatmulFunction* bf16_matmul) {
