@@ -33,7 +33,7 @@ std::string curve_data(const Curve& curve) {
 
 std::string run_data(const RunSummary& run) {
   std::vector<std::string> curves;
-  for (const Figure& figure : run.log.figures) {
+  for (const LoggedFigure& figure : run.log.figures) {
     if (figure.key != "skipped_steps")
       curves.push_back(fmt::format("[{},{}]", script_text(figure.key), curve_data(figure.curve)));
   }

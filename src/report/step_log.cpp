@@ -104,7 +104,7 @@ class Reader {
       line.time = seconds(key, number);
       return;
     }
-    Figure& to = figure(key);
+    LoggedFigure& to = figure(key);
     if (key == "step_seconds") line.seconds = seconds(key, number);
     if (key == "tokens_per_second") line.speed = number;
     if (key == "skipped_steps" && number > to.last.value_or(number)) line.skipped = true;
@@ -120,15 +120,15 @@ class Reader {
   }
 
   // Lines give their fields in the same order, so the search begins after the last hit.
-  Figure& figure(std::string_view key) {
-    std::vector<Figure>& figures = log_.figures;
+  LoggedFigure& figure(std::string_view key) {
+    std::vector<LoggedFigure>& figures = log_.figures;
     for (size_t tried = 0; tried < figures.size(); ++tried) {
       if (++hit_ >= figures.size()) hit_ = 0;
       if (figures[hit_].key == key) return figures[hit_];
     }
     if (figures.size() == most_figures)
       bad_line(fmt::format("a report plots at most {} fields", most_figures));
-    return figures.emplace_back(Figure{.key = std::string(key)});
+    return figures.emplace_back(LoggedFigure{.key = std::string(key)});
   }
 
   Path path_;
@@ -141,10 +141,10 @@ class Reader {
 
 }  // namespace
 
-const Figure& StepLog::figure(std::string_view key) const {
-  static const Figure none;
+const LoggedFigure& StepLog::figure(std::string_view key) const {
+  static const LoggedFigure none;
   const auto found =
-      std::find_if(figures.begin(), figures.end(), [&](const Figure& f) { return f.key == key; });
+      std::find_if(figures.begin(), figures.end(), [&](const LoggedFigure& f) { return f.key == key; });
   return found == figures.end() ? none : *found;
 }
 

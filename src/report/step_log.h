@@ -12,7 +12,7 @@
 namespace yoke {
 
 // A numeric field of the lines.
-struct Figure {
+struct LoggedFigure {
   std::string key;
   Curve curve;
   std::optional<double> last;  // None if the last line that has the field has null there.
@@ -30,7 +30,7 @@ struct Incidents {
 
 struct StepLog {
   LoggedStep last;
-  std::vector<Figure> figures;
+  std::vector<LoggedFigure> figures;
   double step_seconds = 0;  // Of all the steps.
   std::optional<double> tokens_per_second;
   Incidents skipped;
@@ -38,7 +38,7 @@ struct StepLog {
   std::map<int64_t, Incidents> slow_ranks;
 
   // An empty one if no line has it.
-  const Figure& figure(std::string_view key) const;
+  const LoggedFigure& figure(std::string_view key) const;
 };
 
 // Passes over a last line that is still being written. Refuses any other that is not a step's.
