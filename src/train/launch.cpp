@@ -144,6 +144,7 @@ bool Launch::score_pairs(Executor& executor) {
   reference_ = reference.origin();
   const Path run = folder_ ? Path(setup_.settings.out) : Path();
   reference.prepare(executor, visits_of_run(setup_, data_, position_), run);
+  has_weights_ = !start_ && reference.has_loaded_weights();
   if (folder_) folder_->begin(setup_.settings, position_.step);
   return reference.complete(executor, run, true);
 }
@@ -153,6 +154,7 @@ std::unique_ptr<Executor> Launch::begin() {
   if (setup_.settings.task == Task::dpo && !score_pairs(*executor)) return nullptr;
   ParamStore& params = executor->params();
   setup_.job.ranks.together([&] {
+    if (has_weights_) return;
     if (!start_) return params.load(weights_state, *weights_, setup_.threads());
     for (const std::string& state : params.state_names()) {
       std::unique_ptr<WeightSource> saved = start_->checkpoint.state(state, executor->model());

@@ -58,6 +58,7 @@ class Launch {
   std::map<std::string, std::string> side_files_;
   Fingerprints fingerprints_;
   std::optional<ReferenceOrigin> reference_;
+  bool has_weights_ = false;  // Whether scoring the pairs left the run's first weights in the executor.
   Position position_;
   int64_t total_rows_ = 0;
 };

@@ -36,6 +36,7 @@ class Reference {
   // Gives the executor the scores that the folders of `start` and of `run` have. If the visits need more, it
   // loads the reference's weights. Refuses weights that have gone or changed.
   void prepare(Executor& executor, std::vector<Visit> visits, const Path& run);
+  bool has_loaded_weights() const { return !pending_.empty(); }
   // Scores those, and keeps all in `run` as it goes, unless that is empty. Returns false if a signal or
   // `stop.after` ended a run's pass early.
   bool complete(Executor& executor, const Path& run, bool may_stop);
