@@ -7,6 +7,10 @@ endif()
 
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+# This warning takes any function that is given a temporary and returns a reference for a fault.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  add_compile_options(-Wno-dangling-reference)
+endif()
 # Programs too, so that they share precompiled headers with the libraries.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fPIC> -fno-semantic-interposition)
 
