@@ -68,9 +68,11 @@ check_tests() {
 
 # train DEVICE PRECISION leaves the loss of each step in $scratch/DEVICE-PRECISION.losses.
 train() {
-  local run=$scratch/$1-$2
+  local run=$scratch/$1-$2 graph=on
+  [[ $1 != cpu ]] || graph=off
   if ! limited bin/yoke train model=recipes/demo.json tokenizer=bytes 'data.train=docs/*.md' "${training_size[@]}" \
-    optimizer.lr=5e-4 "device=$1" "precision=$2" "out=$run" "data.cache=$scratch/data" > "$scratch/log" 2>&1; then
+    optimizer.lr=5e-4 "device=$1" "precision=$2" "graph=$graph" "out=$run" "data.cache=$scratch/data" \
+    > "$scratch/log" 2>&1; then
     echo "Training on $1 in $2 failed:"$'\n' && fenced "$scratch/log"
     return 1
   fi

@@ -51,6 +51,8 @@ class Fabric {
   virtual ~Fabric() = default;
   // For the log: "NCCL 2.27.3", "Open MPI 4.1.4, staged through the host".
   virtual std::string description() const = 0;
+  // Whether its calls only queue work on a GPU, so that a graph can hold them.
+  virtual bool can_be_captured() const { return false; }
   // `members` are two or more ranks of the job, in the new group's order. Only they call this, and any two
   // ranks make the groups that they share in the same order. It may block until all have called.
   virtual std::shared_ptr<Group> make_group(std::span<const int> members, Peers peers) = 0;

@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "engine/muon.h"
+#include "engine/replayer.h"
 #include "engine/unit_costs.h"
 #include "engine/update.h"
 #include "ops/largest.h"
@@ -19,12 +21,6 @@ StepShape shape_of(const Model& model, const Layout& layout, const ExecutorOptio
           .tied = model.is_tied(),
           .recompute = options.recompute,
           .offload_activations = offloads(options.offload, Offload::activations)};
-}
-
-constexpr int64_t preference_totals = sizeof(PreferenceFigures) / sizeof(double);
-
-int64_t divisor_of(const StepInput& input, Task task) {
-  return std::max<int64_t>(task == Task::dpo ? input.rows / 2 : input.targets, 1);
 }
 
 bool trains_embedding(const Model& model) {
@@ -57,9 +53,10 @@ Executor::Executor(const JsonValue& config, Device& device, Mesh mesh, const Exe
                .muon = uses_muon(options)}),
       balancer_(*model_, options.balancing, options.assumed_load),
       trains_embedding_(trains_embedding(*model_)),
-      totals_(Tensor::empty(device, 1,
-                            2 + balancer_.tally_size() + (options.task == Task::dpo ? preference_totals : 0),
-                            DType::f64)) {}
+      loss_(options.task, options.beta),
+      totals_(Tensor::empty(device, 1, 2 + balancer_.tally_size() + loss_.extra_totals(), DType::f64)) {}
+
+Executor::~Executor() = default;
 
 StepShape Executor::step_shape(int64_t microbatches) const {
   StepShape shape = shape_;
@@ -67,8 +64,46 @@ StepShape Executor::step_shape(int64_t microbatches) const {
   return shape;
 }
 
+void Executor::use_graphs(GraphUse use, LeastOverRanks least) {
+  if (use == GraphUse::off) return;
+  if (const std::string obstacle = obstacle_to_replay(use, device_, *model_, mesh_, options_);
+      !obstacle.empty()) {
+    YOKE_CHECK(use != GraphUse::on);
+    if (!device_.info().on_host) log_info("graph: steps run eagerly, because {}.", obstacle);
+    return;
+  }
+  YOKE_CHECK(mesh_.fabric() == nullptr || least);
+  const auto start_step = [this](const StepInput& input) {
+    start(training_actions(step_shape(input.microbatches), mesh_.place().stage), input, {});
+  };
+  const auto abandon = [this] {
+    in_flight_.clear();
+    params_.free_gradients();
+  };
+  replayer_ = std::make_unique<Replayer>(
+      static_cast<GpuDevice&>(device_), use,
+      Replayer::Steps{start_step, abandon, shape_.stages.units(), token_ranks(), options_.optimizer.value()},
+      std::move(least));
+}
+
 StepResult Executor::train(const StepInput& input) {
-  return run(training_actions(step_shape(input.microbatches), mesh_.place().stage), input);
+  if (!replay(input))
+    return run(training_actions(step_shape(input.microbatches), mesh_.place().stage), input);
+  StepResult result = finish(input, /*has_updated=*/true);
+  result.was_replayed = true;
+  return result;
+}
+
+bool Executor::replay(const StepInput& input) {
+  if (!replayer_) return false;
+  std::string_view need;
+  for (const ActionObserver* observer : observers_) {
+    if (need.empty()) need = observer->need_for_actions();
+  }
+  if (!replayer_->launch(input, need)) return false;
+  for (ActionObserver* observer : observers_) observer->begins({Act::update});
+  for (ActionObserver* observer : observers_) observer->ends({Act::update});
+  return true;
 }
 
 StepResult Executor::assess(const StepInput& input) {
@@ -76,25 +111,31 @@ StepResult Executor::assess(const StepInput& input) {
 }
 
 StepResult Executor::run(std::span<const Action> actions, const StepInput& input) {
+  start(actions, input, observers_);
+  return finish(input, !actions.empty() && actions.back().act == Act::update);
+}
+
+void Executor::start(std::span<const Action> actions, const StepInput& input,
+                     std::span<ActionObserver* const> observers) {
   for (Parameter& parameter : model_->params()) parameter.largest_is_known = false;
   in_flight_.clear();
-  pairs_ = {};
+  loss_.begin_step();
   device_.kernels().zero(totals_.view());
   for (const Action& action : actions) {
-    for (ActionObserver* observer : observers_) observer->begins(action);
+    for (ActionObserver* observer : observers) observer->begins(action);
     perform(action, input);
-    for (ActionObserver* observer : observers_) observer->ends(action);
+    for (ActionObserver* observer : observers) observer->ends(action);
   }
   YOKE_CHECK(in_flight_.empty());
+}
+
+StepResult Executor::finish(const StepInput& input, bool has_updated) {
   const std::vector<double> totals = totals_.download<double>();
-  const auto divisor = static_cast<double>(divisor_of(input, options_.task));
-  StepResult result{.loss = totals[1] / divisor, .grad_norm = std::sqrt(totals[0])};
-  if (options_.task == Task::dpo) {
-    const std::span<const double> sums = std::span(totals).last(preference_totals);
-    result.loss = sums[0] / divisor;
-    result.preferences = {result.loss, sums[1] / divisor, sums[2] / divisor, sums[3] / divisor};
-  }
-  if (actions.empty() || actions.back().act != Act::update) return result;
+  const LossFigures figures = loss_.figures(totals[1], std::span(totals).last(loss_.extra_totals()),
+                                            loss_.divisor(input.targets, input.rows));
+  StepResult result{
+      .loss = figures.loss, .grad_norm = std::sqrt(totals[0]), .preferences = figures.preferences};
+  if (!has_updated) return result;
   const std::span<const double> counted = std::span(totals).subspan(2, balancer_.tally_size());
   result.experts = balancer_.figures(counted, input.rows);
   if (std::isfinite(result.grad_norm)) balancer_.update_biases(counted);
@@ -179,13 +220,17 @@ void Executor::perform(const Action& action, const StepInput& input) {
   }
 }
 
+TokenRanks Executor::token_ranks() const {
+  return {unless_alone(mesh_[Axis::tensor]), unless_alone(mesh_[Axis::context])};
+}
+
 void Executor::load(int64_t microbatch, const StepInput& input) {
-  const TokenRanks ranks{unless_alone(mesh_[Axis::tensor]), unless_alone(mesh_[Axis::context])};
-  const std::optional<uint64_t> dropout_key = options_.task == Task::dpo ? std::nullopt : input.dropout_key;
   Microbatch whole = input.microbatch(microbatch);
-  Head head(options_.task, whole, ranks);
-  in_flight_.emplace(microbatch,
-                     InFlight{std::move(head), Sequences(device_, std::move(whole), dropout_key, ranks)});
+  Head head(options_.task, whole, token_ranks());
+  Sequences tokens(device_, std::move(whole), loss_.allows_dropout() ? input.dropout_key : std::nullopt,
+                   token_ranks());
+  if (input.late != nullptr) tokens.late_key = std::bind_front(&LateArguments::dropout_key, input.late);
+  in_flight_.emplace(microbatch, InFlight{std::move(head), std::move(tokens)});
 }
 
 void Executor::prepare(Pass& pass, int64_t unit) {
@@ -239,12 +284,7 @@ Tensor Executor::run_unit(const InFlight& batch, int64_t unit, const Tensor& x, 
   const NotingLargest noting(is_fp8(options_.precision));
   if (unit == Model::embedding_unit) return model_->embed(tokens);
   if (unit < model_->head_unit()) return model_->block(unit - Model::block_unit(0), x, tokens);
-  batch.head.run(*model_, x, tokens,
-                 {.loss_sum = loss_sum(),
-                  .divisor = divisor_of(input, options_.task),
-                  .beta = options_.beta,
-                  .reference = reference_.get(),
-                  .tally = &pairs_});
+  batch.head.run(*model_, x, tokens, loss_.duties(loss_sum(), loss_.divisor(input.targets, input.rows)));
   return {};
 }
 
@@ -263,10 +303,8 @@ void Executor::sum_over_world(View value) const {
 }
 
 void Executor::sum_losses() {
-  if (options_.task == Task::dpo) {
-    device_.upload(totals_.view().slice_cols(totals_.cols() - preference_totals, preference_totals).data,
-                   &pairs_.sums, sizeof(PreferenceFigures));
-  }
+  const int64_t extra = loss_.extra_totals();
+  loss_.write_extra_totals(device_, totals_.view().slice_cols(totals_.cols() - extra, extra));
   sum_over_world(totals_.view().slice_cols(1, totals_.cols() - 1));
 }
 
@@ -279,11 +317,13 @@ void Executor::update(const StepInput& input) {
       .squared_norm = squared_norm(),
       .clip = static_cast<float>(options_.optimizer->clip),
       .lr = static_cast<float>(input.lr),
-      .weight_decay = static_cast<float>(input.weight_decay.value_or(options_.optimizer->weight_decay))};
+      .weight_decay = static_cast<float>(input.weight_decay.value_or(options_.optimizer->weight_decay)),
+      .late_rates = input.late != nullptr ? input.late->rates() : nullptr};
+  const EmbeddingRate embedding{static_cast<float>(input.embedding_lr.value_or(input.lr)),
+                                input.late != nullptr ? input.late->embedding_rates() : nullptr};
   if (uses_muon(options_))
     orthogonalize_gradients(params_, mesh_, common, activation_type(options_.precision), *options_.optimizer);
-  update_spans(params_, *optimizer_, common, static_cast<float>(input.embedding_lr.value_or(input.lr)),
-               input.update_number);
+  update_spans(params_, *optimizer_, common, embedding, input.update_number);
 }
 
 }  // namespace yoke

@@ -15,6 +15,33 @@ int ranks_in(const Group* group) { return group != nullptr ? group->size() : 1; 
 
 }  // namespace
 
+int64_t StepLoss::extra_totals() const {
+  return task_ == Task::dpo ? sizeof(PreferenceFigures) / sizeof(double) : 0;
+}
+
+int64_t StepLoss::divisor(int64_t targets, int64_t rows) const {
+  return std::max<int64_t>(task_ == Task::dpo ? rows / 2 : targets, 1);
+}
+
+HeadDuties StepLoss::duties(View loss_sum, int64_t its_divisor) {
+  return {.loss_sum = loss_sum,
+          .divisor = its_divisor,
+          .beta = beta_,
+          .reference = reference_.get(),
+          .tally = &pairs_};
+}
+
+void StepLoss::write_extra_totals(Device& device, View extra) const {
+  if (task_ == Task::dpo) device.upload(extra.data, &pairs_.sums, sizeof(PreferenceFigures));
+}
+
+LossFigures StepLoss::figures(double loss_sum, std::span<const double> extra, int64_t its_divisor) const {
+  const auto count = static_cast<double>(its_divisor);
+  if (task_ != Task::dpo) return {.loss = loss_sum / count};
+  const PreferenceFigures means{extra[0] / count, extra[1] / count, extra[2] / count, extra[3] / count};
+  return {means.loss, means};
+}
+
 Head::Head(Task task, const Microbatch& whole, const TokenRanks& ranks)
     : task_(task), is_first_rank_(rank_in(ranks.tensor) == 0 && rank_in(ranks.context) == 0) {
   if (task == Task::pretrain) return;
@@ -24,7 +51,7 @@ Head::Head(Task task, const Microbatch& whole, const TokenRanks& ranks)
 }
 
 void Head::run(const Model& model, const Tensor& x, const Sequences& tokens, const HeadDuties& duties) const {
-  const float scale = 1 / static_cast<float>(duties.divisor);
+  const float scale = scale_for(duties.divisor);
   const float cap = model.shape().logit_cap;
   switch (task_) {
     case Task::pretrain:

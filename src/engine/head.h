@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <vector>
 
 #include "data/data_settings.h"
@@ -23,6 +25,41 @@ struct HeadDuties {
   double beta = 0;
   const PairScores* reference = nullptr;  // Without one, the policy is its own.
   PairTally* tally = nullptr;             // Optional. Only the first tensor and context rank adds to it.
+};
+
+// The factor on the gradients of a loss that is a sum over `divisor`.
+inline float scale_for(int64_t divisor) { return 1 / static_cast<float>(divisor); }
+
+struct LossFigures {
+  double loss = 0;
+  std::optional<PreferenceFigures> preferences;  // Means over the pairs.
+};
+
+// A task's part in a whole step. The ranks sum the loss, and after it `extra_totals()` more numbers.
+class StepLoss {
+ public:
+  explicit StepLoss(Task task, double beta = 0) : task_(task), beta_(beta) {}
+
+  int64_t extra_totals() const;
+  // `dpo` drops nothing, because its reference does not.
+  bool allows_dropout() const { return task_ != Task::dpo; }
+  // Of the global batch's counts.
+  int64_t divisor(int64_t targets, int64_t rows) const;
+
+  void set_reference(std::shared_ptr<const PairScores> scores) { reference_ = std::move(scores); }
+  const PairScores& scores() const { return pairs_.scores; }
+
+  void begin_step() { pairs_ = {}; }
+  HeadDuties duties(View loss_sum, int64_t its_divisor);
+  // Before the ranks sum them.
+  void write_extra_totals(Device& device, View extra) const;
+  LossFigures figures(double loss_sum, std::span<const double> extra, int64_t its_divisor) const;
+
+ private:
+  Task task_;
+  double beta_;
+  std::shared_ptr<const PairScores> reference_;
+  PairTally pairs_;
 };
 
 // For one microbatch.

@@ -25,13 +25,16 @@ class Piece {
     }
   }
 
-  void apply(const Optimizer& optimizer, Update update, float embedding_lr, int64_t number) {
+  void apply(const Optimizer& optimizer, Update update, const EmbeddingRate& embedding, int64_t number) {
     await_copies();
     update.weights = states_.front().view();
     update.grads = part(span_.grads()).view();
     if (span_.rounded) update.rounded = part(span_.rounded).view();
     if (!span_.treatment.decays) update.weight_decay = 0;
-    if (span_.treatment.has_embedding_lr) update.lr = embedding_lr;
+    if (span_.treatment.has_embedding_lr) {
+      update.lr = embedding.lr;
+      update.late_rates = embedding.late_rates;
+    }
     std::vector<View> own_states;
     for (size_t i = 1; i < states_.size(); ++i) own_states.push_back(states_[i].view());
     optimizer.apply(device().kernels(), update, own_states, number);
@@ -68,7 +71,7 @@ class Piece {
 }  // namespace
 
 void update_spans(const ParamStore& params, const Optimizer& optimizer, const Update& common,
-                  float embedding_lr, int64_t number) {
+                  const EmbeddingRate& embedding, int64_t number) {
   std::vector<Piece> pieces;
   for (const ParamStore::Span& span : params.spans()) {
     const int64_t size = span.size;
@@ -81,7 +84,7 @@ void update_spans(const ParamStore& params, const Optimizer& optimizer, const Up
   pieces.front().start_in();
   for (size_t i = 0; i < pieces.size(); ++i) {
     if (i + 1 < pieces.size()) pieces[i + 1].start_in();
-    pieces[i].apply(optimizer, common, embedding_lr, number);
+    pieces[i].apply(optimizer, common, embedding, number);
     pieces[i].start_out();
     if (i > 0) pieces[i - 1].finish_out();
   }

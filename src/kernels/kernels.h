@@ -77,6 +77,9 @@ struct Dropout {
   int64_t first_col = 0;  // The mask's number for the call's column 0.
   float gain = 1;         // Multiplies the mask, at rate 0 too.
 
+  // Optional, for a GPU's graph: on the device, and read in place of `key` each time the kernel runs.
+  const uint64_t* late_key = nullptr;
+
   // An element is kept when mask_bits(row_key(place, head), column) >= threshold(). Outside attention
   // the head is 0; in attention, the column is the query's index minus the key's.
   constexpr uint64_t row_key(int32_t place, int64_t head) const {
@@ -143,6 +146,8 @@ struct LatentHeads {
   bool adjacent_pairs = false;  // Whether column 2j turns with 2j + 1, and not j with j + table.cols / 2.
 };
 
+struct UpdateRates;
+
 // What every optimizer's pass shares. All views are one contiguous row.
 struct Update {
   View weights;  // f32.
@@ -155,6 +160,9 @@ struct Update {
   float lr = 0;
   // Decoupled: weights are first multiplied by 1 - lr * weight_decay.
   float weight_decay = 0;
+  // Optional, for a GPU's graph: on the device, and read each time the kernel runs, in place of `lr`, AdamW's
+  // `step`, and a `weight_decay` other than 0.
+  const UpdateRates* late_rates = nullptr;
 };
 
 // As torch.optim.AdamW defines it. With 8-bit moments, the update's views are aligned multiples of 256.

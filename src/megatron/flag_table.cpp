@@ -66,6 +66,8 @@ const std::vector<FlagGroup>& flag_groups() {
       {translated, "`precision`, `deterministic`, `recompute`, `offload`",
        "bf16 fp16 fp8-format= fp8-recipe=delayed deterministic-mode recompute-activations recompute-granularity= "
        "optimizer-cpu-offload cpu-offloading-num-layers=0 fine-grained-activation-offloading moe-layer-recompute"},
+      {translated, "`graph`",
+       "cuda-graph-impl= enable-cuda-graph external-cuda-graph"},
       {translated, "`parallel.*`",
        "tensor-model-parallel-size=1 pipeline-model-parallel-size=1 context-parallel-size=1 expert-model-parallel-size=1 "
        "num-layers-per-virtual-pipeline-stage= num-virtual-stages-per-pipeline-rank= use-distributed-optimizer "
@@ -84,7 +86,8 @@ const std::vector<FlagGroup>& flag_groups() {
        "no-masked-softmax-fusion no-bias-swiglu-fusion no-bias-dropout-fusion no-rope-fusion disable-te-fused-rope "
        "fused-single-qkv-rope use-fused-weighted-squared-relu no-gradient-accumulation-fusion "
        "no-gradient-reduce-div-fusion no-persist-layer-norm cross-entropy-* disable-jit-fuser batch-invariant-mode "
-       "enable-cuda-graph external-cuda-graph cuda-graph-* te-rng-tracker enable-experimental keep-fp8-* "
+       "cuda-graph-scope+ cuda-graph-warmup-steps= cuda-graph-use-single-mempool cuda-graph-retain-backward-graph "
+       "te-rng-tracker enable-experimental keep-fp8-* "
        "fused-padded-mla-attention mla-down-proj-fusion"},
       {accepted, "Experts: yoke has one way to run them, and its tensor ranks divide whole ones",
        "moe-grouped-gemm moe-use-legacy-grouped-gemm moe-permute-fusion moe-router-fusion moe-token-dispatcher-type= "

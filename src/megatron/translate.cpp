@@ -118,6 +118,18 @@ void translate_precision(const Flags& flags, Draft& draft) {
   draft.set("--deterministic-mode", "deterministic", flags.has("--deterministic-mode"));
 }
 
+// None of them means `on`: Megatron also captures single layers, where yoke can replay no whole step.
+void translate_graphs(const Flags& flags, Draft& draft) {
+  const std::string impl = "--cuda-graph-impl";
+  if (const std::string older = flags.either("--enable-cuda-graph", "--external-cuda-graph");
+      flags.has(older)) {
+    draft.set(older, "graph", "auto");
+  } else if (flags.has(impl)) {
+    const bool none = flags.choice(impl, {"none", "local", "transformer_engine"}) == "none";
+    draft.set(impl, "graph", none ? "off" : "auto");
+  }
+}
+
 void translate_memory_savers(const Flags& flags, Draft& draft) {
   if (flags.has("--recompute-activations")) {
     draft.set("--recompute-activations", "recompute", "selective");
@@ -183,6 +195,7 @@ Settings translate(const Flags& flags, int ranks) {
   translate_schedule(flags, global_batch, loaded.earlier, draft);
   translate_evaluation(flags, global_batch, translate_data(flags, draft), draft);
   translate_precision(flags, draft);
+  translate_graphs(flags, draft);
   translate_memory_savers(flags, draft);
   translate_log_and_stops(flags, draft);
   translate_monitoring(flags, draft);

@@ -16,6 +16,8 @@ struct RowChunk {
   int64_t first_start = 0;
   int64_t last_start = 0;
 
+  bool operator==(const RowChunk&) const = default;
+
   static int64_t number(int rank, int ranks, int64_t half) { return half == 0 ? rank : 2 * ranks - 1 - rank; }
 };
 
@@ -23,6 +25,8 @@ struct RowChunk {
 struct WeightedRun {
   int64_t first = 0;
   float weight = 1;  // Never 0: a token without loss has a negative target.
+
+  bool operator==(const WeightedRun&) const = default;
 };
 
 // The first six have one entry for each token.

@@ -8,6 +8,8 @@
 namespace yoke {
 namespace {
 
+constexpr int64_t field_count = 6;
+
 Microbatch continuation(std::span<const int32_t> tokens, const KvCache& cache) {
   YOKE_CHECK(cache.length + std::ssize(tokens) <= cache.capacity);
   Microbatch batch;
@@ -31,26 +33,31 @@ bool has_equal_documents(const Microbatch& batch) {
 
 }  // namespace
 
-Sequences::Sequences(Device& device, Microbatch whole, std::optional<uint64_t> dropout_key,
-                     const TokenRanks& ranks)
-    : ranks_(ranks), dropout_key_(dropout_key) {
+PackedTokens::PackedTokens(Microbatch whole, const TokenRanks& ranks) {
   const auto size_of_group = [](const Group* group) { return group != nullptr ? group->size() : 1; };
   const Microbatch batch = share_of(std::move(whole), ranks.context != nullptr ? ranks.context->rank() : 0,
                                     size_of_group(ranks.context), size_of_group(ranks.tensor));
-  loss_weights_ = batch.weighted_runs();
-  longest_document_ = batch.longest_row;
-  equal_documents_ = has_equal_documents(batch);
-  row_count_ = std::ssize(batch.row_lengths);
-  chunks_ = batch.chunks;
-  fields_ = Tensor::empty(device, 6, std::ssize(batch.ids), DType::i32);
-  std::vector<int32_t> joined;
-  joined.reserve(fields_.size());
+  shape = {.tokens = std::ssize(batch.ids),
+           .row_count = std::ssize(batch.row_lengths),
+           .loss_weights = batch.weighted_runs(),
+           .longest_document = batch.longest_row,
+           .equal_documents = has_equal_documents(batch),
+           .chunks = batch.chunks};
+  fields.reserve(field_count * shape.tokens);
   for (const auto* part :
        {&batch.ids, &batch.targets, &batch.positions, &batch.starts, &batch.places, &batch.rows}) {
     YOKE_CHECK(part->size() == batch.ids.size());
-    joined.insert(joined.end(), part->begin(), part->end());
+    fields.insert(fields.end(), part->begin(), part->end());
   }
-  fields_.upload(joined.data());
+}
+
+Sequences::Sequences(Device& device, Microbatch whole, std::optional<uint64_t> dropout_key,
+                     const TokenRanks& ranks)
+    : ranks_(ranks), dropout_key_(dropout_key) {
+  PackedTokens packed(std::move(whole), ranks);
+  shape_ = std::move(packed.shape);
+  fields_ = Tensor::empty(device, field_count, shape_.tokens, DType::i32);
+  fields_.upload(packed.fields.data());
 }
 
 Sequences::Sequences(Device& device, std::span<const int32_t> tokens, KvCache& kv_cache)
@@ -63,8 +70,13 @@ int64_t Sequences::own_count() const { return own_tokens(ids(), ranks_.tensor).c
 Dropout Sequences::dropout(float rate, int64_t layer, int site) const {
   if (!dropout_key_ || rate == 0) return {};
   return {.rate = rate,
-          .key = random_bits(random_bits(*dropout_key_, layer), site),
-          .places = own_tokens(places(), ranks_.tensor)};
+          .key = site_key(*dropout_key_, layer, site),
+          .places = own_tokens(places(), ranks_.tensor),
+          .late_key = late_key ? late_key(layer, site) : nullptr};
+}
+
+uint64_t Sequences::site_key(uint64_t dropout_key, int64_t layer, int site) {
+  return random_bits(random_bits(dropout_key, layer), site);
 }
 
 }  // namespace yoke

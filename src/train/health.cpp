@@ -121,6 +121,9 @@ class RankWatch final : public ActionObserver {
     if (computes(action.act)) step_seconds_ += own_clock() - began_at_;
   }
 
+  // A replayed step takes a rank no time of its own.
+  std::string_view need_for_actions() const override { return ""; }
+
   // Drops what an evaluation has added.
   void step_begins() { step_seconds_ = 0; }
 

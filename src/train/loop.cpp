@@ -81,6 +81,11 @@ void Loop::ends(const Action& action) {
     note_action("waiting for the device", Pace::waiting);
 }
 
+// A graph would have to wait for the save's copies before its forward pass, and not only before its update.
+std::string_view Loop::need_for_actions() const {
+  return saver_.borrows_state() ? "a save copies the state out" : "";
+}
+
 StepMetrics Loop::run(const StepCallback& on_step) {
   for (;;) {
     note_stage(fmt::format("step {}", position_.step + 1));

@@ -29,6 +29,7 @@ class Loop final : ActionObserver {
 
   void begins(const Action& action) override;
   void ends(const Action& action) override;
+  std::string_view need_for_actions() const override;
 
   StepMetrics step();
   void advance(int64_t rows, int64_t tokens, bool applied);

@@ -90,6 +90,8 @@ class Profiler final : public Monitor, ActionObserver {
     if (is_on_) spans_.back().end = timeline_.mark();
   }
 
+  std::string_view need_for_actions() const override { return is_on_ ? "`profile` traces it" : ""; }
+
   bool covers(int64_t step) const {
     return std::ranges::any_of(settings_.profile, [&](const NumberRange& range) {
       return range.first <= step && step <= range.last;

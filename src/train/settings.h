@@ -12,6 +12,7 @@
 #include "base/files.h"
 #include "comm/layout.h"
 #include "data/data_settings.h"
+#include "engine/graph_use.h"
 #include "engine/memory_savers.h"
 #include "models/adapter_spec.h"
 #include "optim/optimizer_settings.h"
@@ -128,6 +129,7 @@ struct Settings {
   std::optional<int64_t> threads;
   std::optional<DType> precision;
   bool deterministic = false;
+  GraphUse graph = GraphUse::automatic;
   Recompute recompute = Recompute::none;
   Offload offload = Offload::none;
 

@@ -227,6 +227,11 @@ std::vector<SettingRow> make_table() {
           "`auto` is `bf16` where the hardware makes it faster, else `fp32`; a run keeps its first choice."),
       row(KEY(deterministic), flag(), "false", may_change,
           "A GPU uses only kernels that repeat bit for bit, as the CPU always does."),
+      row(KEY(graph),
+          choice<GraphUse>({{"auto", GraphUse::automatic}, {"on", GraphUse::on}, {"off", GraphUse::off}}), "auto",
+          may_change,
+          "Whether a GPU replays steady training steps as [one graph](gpu.md#graphs). `on` refuses a run that "
+          "cannot be replayed, and is needed for several cards."),
       row(KEY(recompute),
           choice<Recompute>({{"none", Recompute::none}, {"selective", Recompute::selective},
                              {"full", Recompute::full}}), "none", may_change,

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "comm/vendor_fabric.h"
 #include "data/token_cache.h"
+#include "engine/replayer.h"
 #include "kernels/devices.h"
 #include "models/mixture.h"
 #include "train/adapter_settings.h"
@@ -174,6 +175,12 @@ void Setup::fit_to_devices(bool training) {
   const ExecutorOptions options = executor_options(settings, training);
   // First, so that the fit sees what the fabric takes of the device's memory.
   mesh_ = connect(job, *device, layout);
+  if (training && settings.graph == GraphUse::on) {
+    const std::string obstacle = obstacle_to_replay(settings.graph, *device, source.model(), *mesh_, options);
+    if (!obstacle.empty())
+      refuse("{} = on: no step can be replayed, because {}. Set graph=auto.", settings.place("graph"),
+             obstacle);
+  }
   workload_.emplace(
       Workload{source.config(), *device, options, layout, mesh_->position(), ranks_on_device(job, *device)});
   fit_ = fit_microbatch(settings, *workload_, job);
@@ -225,7 +232,10 @@ std::unique_ptr<Executor> Setup::make_executor() const {
              yoke::describe(work.layout), mesh.fabric()->description());
   }
   warm_up_pipeline();
-  return std::make_unique<Executor>(source.config(), *device, mesh, work.options);
+  auto executor = std::make_unique<Executor>(source.config(), *device, mesh, work.options);
+  if (work.options.optimizer)
+    executor->use_graphs(settings.graph, [ranks = job.ranks](int64_t own) { return ranks.smallest(own); });
+  return executor;
 }
 
 Datasets Setup::open_data(const Tokenizer* tokenizer, const ChatFormat* chat) const {

@@ -45,6 +45,29 @@ TEST_F(Devices, ADeterministicResumeFromABackgroundSaveIsExact) {
   expect_same_run("out", "unbroken", 4);
 }
 
+// The masks change each step's count of targets, and the ramp its rows.
+TEST_F(Devices, AGraphChangesNoBitOfARunThatRampsSavesEvaluatesAndTraces) {
+  const Words settings = {"steps=9",         "batch={global: 2, ramp: [1, 1, 3]}",
+                          "data.seq_len=8",  "data.valid_fraction=0.002",
+                          "eval.every=2",    "megatron.pad_token=32",
+                          "device=emulated", "checkpoint.every=5",
+                          "profile=8"};
+  const Outcome eager = train(settings + Words{"graph=off", "out=eager"});
+  ASSERT_TRUE(ends(eager, 0));
+  EXPECT_FALSE(mentions(eager.err, {"graph:"}));
+  ASSERT_TRUE(ends(train(settings + Words{"graph=on"}), 0,
+                   {"replayed as one graph", "rows differ", "`profile` traces it"}));
+  expect_same_run("out", "eager", 9);
+}
+
+TEST_F(Devices, WhereNoStepCanBeReplayedOnRefusesAndAutoSaysWhy) {
+  EXPECT_TRUE(ends(train({"graph=on"}), 2, {"command line: graph = on", "only a GPU", "graph=auto"}));
+  const Words offloading = {"device=emulated", "offload=optimizer", "steps=1", "batch.global=1"};
+  EXPECT_TRUE(ends(train(offloading + Words{"graph=on"}), 2, {"offloaded"}));
+  EXPECT_FALSE(fs::exists(dir / "out"));
+  EXPECT_TRUE(ends(train(offloading), 0, {"steps run eagerly, because offloaded"}));
+}
+
 TEST_F(Devices, AFullDiskInABackgroundSaveFailsTheRunAndCostsNoCheckpoint) {
   const Words settings = brief + Words{"device=emulated", "checkpoint.keep=1"};
   ASSERT_TRUE(ends(train(settings + Words{"stop.at_step=1"}), 75));

@@ -144,6 +144,8 @@ class NcclFabric final : public Fabric {
            std::to_string(code / 100 % 100) + "." + std::to_string(code % 100);
   }
 
+  bool can_be_captured() const override { return true; }
+
   std::shared_ptr<Group> make_group(std::span<const int> members, Peers peers) override {
     const auto rank = static_cast<int>(std::ranges::find(members, host_.rank) - members.begin());
     auto group = std::make_shared<NcclGroup>(runtime_, communicators_, work_, agree_on_id(members), rank,

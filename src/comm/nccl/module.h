@@ -36,7 +36,7 @@ class Module {
 };
 
 // Raised with every change to this header, group.h or runtime.h.
-constexpr int module_interface = 2;
+constexpr int module_interface = 3;
 
 }  // namespace yoke::nccl
 

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "kernels/card/card_sizes.h"
 #include "kernels/card/peaks.h"
+#include "kernels/card/work_graph.h"
 #include "tensor/host_memory.h"
 #include "tensor/view_bytes.h"
 
@@ -82,6 +83,18 @@ int64_t GpuDevice::available_memory() const { return runtime_.free_memory() + po
 
 std::byte* GpuDevice::new_segment(int64_t bytes) { return runtime_.allocate(bytes); }
 
+void GpuDevice::on_allocate(std::byte* data, int64_t bytes) {
+  serials_[data] = ++last_serial_;
+  serial_sum_ += last_serial_;
+  runtime_.note_tensor(data, bytes);
+}
+
+void GpuDevice::on_release(std::byte* data) {
+  serial_sum_ -= serials_[data];
+  serials_.erase(data);
+  runtime_.note_release(data);
+}
+
 void GpuDevice::wait_for(gpu::Event event) {
   ++host_waits_;
   runtime_.synchronize(event);
@@ -112,6 +125,7 @@ std::byte* GpuDevice::staging_room(int64_t bytes) {
 }
 
 void GpuDevice::upload(void* data, const void* host, int64_t bytes) {
+  if (capturing_ != nullptr) return capturing_->capture_upload(data, host, bytes);
   for (int64_t done = 0; done < bytes; done += stage_bytes) {
     const int64_t size = std::min(stage_bytes, bytes - done);
     std::byte* pinned = staging_room(size);
@@ -172,6 +186,9 @@ std::unique_ptr<Snapshot> GpuDevice::snapshot(std::span<const View> views) {
   return std::make_unique<PinnedSnapshot>(*this, std::move(copies));
 }
 
-void GpuDevice::await_snapshot() { runtime_.wait(Stream::compute, snapshot_taken_); }
+// A capture may not wait for an event from before it, so the graph's launch does.
+void GpuDevice::await_snapshot() {
+  if (capturing_ == nullptr) runtime_.wait(Stream::compute, snapshot_taken_);
+}
 
 }  // namespace yoke

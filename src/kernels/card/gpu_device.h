@@ -4,12 +4,25 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <unordered_map>
 
 #include "kernels/gpu/backend.h"
 #include "kernels/gpu/side_work.h"
 #include "tensor/device.h"
 
 namespace yoke {
+
+class WorkGraph;
+
+// Equal at two times only if the very same tensors exist, in the same segments. The pool then answers the
+// same requests with the same addresses.
+struct Tenancy {
+  int64_t tensors = 0;
+  uint64_t serial_sum = 0;  // Tensors are numbered as they are made, so any exchange raises it.
+  int64_t segments = 0;
+
+  bool operator==(const Tenancy&) const = default;
+};
 
 // The host's side of any GPU, the emulated one included.
 class GpuDevice final : public Device {
@@ -21,6 +34,7 @@ class GpuDevice final : public Device {
   gpu::Backend& backend() { return *backend_; }
   // How often this thread has waited for the card.
   int64_t host_waits() const { return host_waits_; }
+  Tenancy tenancy() const { return {std::ssize(serials_), serial_sum_, std::ssize(pool().segments())}; }
   // Says that queued work may end without its results, as an aborted collective does. Every wait that ends
   // after this fails with `reason`, so that nothing wrong is logged or saved. Any thread may call it.
   void spoil(const std::string& reason);
@@ -39,6 +53,7 @@ class GpuDevice final : public Device {
 
  private:
   class PinnedSnapshot;
+  friend class WorkGraph;
 
   // A piece of pinned memory that transfers pass through.
   struct Stage {
@@ -47,8 +62,8 @@ class GpuDevice final : public Device {
   };
 
   std::byte* new_segment(int64_t bytes) override;
-  void on_allocate(std::byte* data, int64_t bytes) override { runtime_.note_tensor(data, bytes); }
-  void on_release(std::byte* data) override { runtime_.note_release(data); }
+  void on_allocate(std::byte* data, int64_t bytes) override;
+  void on_release(std::byte* data) override;
   std::byte* staging_room(int64_t bytes);
   void wait_for(gpu::Event event);
   void fail_if_spoiled() const;
@@ -60,6 +75,11 @@ class GpuDevice final : public Device {
   int64_t host_waits_ = 0;
   mutable std::mutex spoiled_mutex_;
   std::string spoiled_by_;
+
+  std::unordered_map<const std::byte*, uint64_t> serials_;  // Of the tensors that exist.
+  uint64_t last_serial_ = 0;
+  uint64_t serial_sum_ = 0;
+  WorkGraph* capturing_ = nullptr;
 
   // A stream for each direction, so that both go on at once. Snapshots have a third, and hold up neither.
   gpu::Stream inbound_;

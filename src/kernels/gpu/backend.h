@@ -56,6 +56,8 @@ class Backend : public Kernels {
   std::vector<std::unique_ptr<AttentionPath>> attention_paths;
   // For people: "cuBLASLt 13.1.0", or "cuDNN: not used: libcudnn.so.9 is missing".
   std::vector<std::string> libraries;
+  // Optional, for a graph: on the device. Each time a cross-entropy kernel runs, it multiplies `grad_scale`.
+  const float* late_loss_scale = nullptr;
 
   ~Backend() override;
 
@@ -97,7 +99,7 @@ class Module {
 };
 
 // Raised with every change to this header, runtime.h, kernels.h, experts.h or scans.h.
-constexpr int module_interface = 5;
+constexpr int module_interface = 6;
 
 }  // namespace yoke::gpu
 

@@ -182,13 +182,20 @@ class TokenRow {
   int32_t target_;
 };
 
+struct GradScale {
+  float given;
+  const float* late;  // Optional.
+
+  YOKE_DEVICE float value() const { return late != nullptr ? given * load(late) : given; }
+};
+
 template <class T, int n, bool capped>
 YOKE_KERNEL_OF(max_threads, 1)
-void row_losses(Part<T, capped> whole, float* losses, float grad_scale) {
+void row_losses(Part<T, capped> whole, float* losses, GradScale grad_scale) {
   const TokenRow<T, n, capped> row(whole);
-  if (!row.has_loss()) return row.finish_without_loss(losses, grad_scale);
+  if (!row.has_loss()) return row.finish_without_loss(losses, grad_scale.given);
   const float chosen = row.chosen();
-  row.finish(losses, row.sum_up(), chosen, grad_scale);
+  row.finish(losses, row.sum_up(), chosen, grad_scale.value());
 }
 
 template <class T, int n, bool capped>
@@ -205,9 +212,9 @@ void row_summaries(Part<T, capped> part, float* summary) {
 template <class T, int n, bool capped>
 YOKE_KERNEL_OF(max_threads, 1)
 void row_losses_of_part(Part<T, capped> part, float* losses, Rows<float> summaries, int parts,
-                        float grad_scale) {
+                        GradScale grad_scale) {
   const TokenRow<T, n, capped> row(part);
-  if (!row.has_loss()) return row.finish_without_loss(losses, grad_scale);
+  if (!row.has_loss()) return row.finish_without_loss(losses, grad_scale.given);
   Denominator whole{-FLT_MAX, 0};
   float chosen = 0;
   for (int i = 0; i < parts; ++i) whole.top = fmaxf(whole.top, load(summaries.at(i, 2 * block_x())));
@@ -215,7 +222,7 @@ void row_losses_of_part(Part<T, capped> part, float* losses, Rows<float> summari
     whole.total += weight(load(summaries.at(i, 2 * block_x())), whole.top);
     chosen += load(summaries.at(i, 2 * block_x() + 1));
   }
-  row.finish(losses, whole, chosen, grad_scale);
+  row.finish(losses, whole, chosen, grad_scale.value());
 }
 
 // Calls start<n>(the launch's shape, the Part).
@@ -244,7 +251,8 @@ void with_part(const View& logits, const View& targets, int64_t first_id, float 
 void OwnBackend::cross_entropy(View losses, View logits, View targets, float grad_scale, float cap) {
   with_part(logits, targets, 0, cap,
             [&]<int n, class T, bool capped>(const Launch& shape, const Part<T, capped>& whole) {
-              launch<row_losses<T, n, capped>>(queue_, shape, whole, losses.row<float>(0), grad_scale);
+              launch<row_losses<T, n, capped>>(queue_, shape, whole, losses.row<float>(0),
+                                               GradScale{grad_scale, late_loss_scale});
             });
 }
 
@@ -259,9 +267,9 @@ void OwnBackend::cross_entropy_of_part(View losses, View logits, View summaries,
                                        int64_t first_id, float grad_scale, float cap) {
   with_part(logits, targets, first_id, cap,
             [&]<int n, class T, bool capped>(const Launch& shape, const Part<T, capped>& part) {
-              launch<row_losses_of_part<T, n, capped>>(queue_, shape, part, losses.row<float>(0),
-                                                       Rows<float>(summaries),
-                                                       static_cast<int>(summaries.rows), grad_scale);
+              launch<row_losses_of_part<T, n, capped>>(
+                  queue_, shape, part, losses.row<float>(0), Rows<float>(summaries),
+                  static_cast<int>(summaries.rows), GradScale{grad_scale, late_loss_scale});
             });
 }
 

@@ -1,5 +1,6 @@
 // Clearing, copying, adding, dropout and rotary positions.
 #include "kernels/gpu/each_element.h"
+#include "kernels/gpu/mask_key.h"
 #include "kernels/gpu/own_backend.h"
 
 namespace yoke::gpu {
@@ -58,7 +59,7 @@ struct MaskAndAdd {
     if (addend) extra = load_packed<n>(addend.at(row, col));
     Floats<n> values = unpack(in);
     if (dropout.rate != 0) {
-      const uint64_t key = dropout.row_key(load(static_cast<const int32_t*>(dropout.places.data) + row), 0);
+      const uint64_t key = mask_key_at(dropout, row, 0);
       YOKE_UNROLL
       for (int i = 0; i < n; ++i) {
         values[i] *=

@@ -1,8 +1,10 @@
-// One card's memory, streams and events. CUDA, HIP and the emulator each implement it.
+// One card's memory, streams, events and graphs. CUDA, HIP and the emulator each implement it.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <string>
 
 namespace yoke::gpu {
@@ -28,6 +30,14 @@ enum class Stream : uint8_t { compute, transfer };
 enum class Priority : uint8_t { normal, high };
 
 using Event = int;
+
+// Captured work, with the arguments and addresses that it had then. Its runtime outlives it.
+class Graph {
+ public:
+  virtual ~Graph() = default;
+  // Queues all of it on the compute stream.
+  virtual void launch() = 0;
+};
 
 // Every failure is a std::runtime_error that names the call. A fault in queued work surfaces at a later call.
 class Runtime {
@@ -70,6 +80,15 @@ class Runtime {
   virtual void synchronize(Event event) = 0;
   // Both must have been reached.
   virtual double seconds_between(Event first, Event second) = 0;
+
+  // Between these two, work on the compute stream does not run but goes into a graph, and so does that of a
+  // stream which waits for an event of the capture. The compute stream must in turn wait for all such work.
+  // Meanwhile this thread may not allocate, free or wait, nor may a captured stream wait for an earlier
+  // event. A breach spoils the capture: the second call then throws, and ends it all the same.
+  virtual void begin_capture() = 0;
+  virtual std::unique_ptr<Graph> end_capture() = 0;
+  // The kernels, copies and graphs that the host has queued to run. Only the emulator counts them.
+  virtual std::optional<int64_t> launches() const { return std::nullopt; }
 };
 
 }  // namespace yoke::gpu

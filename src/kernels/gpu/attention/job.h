@@ -3,6 +3,7 @@
 
 #include "base/random.h"
 #include "kernels/gpu/largest.h"
+#include "kernels/gpu/mask_key.h"
 #include "kernels/gpu/own_kernels.h"
 
 namespace yoke::gpu::attention {
@@ -67,8 +68,7 @@ YOKE_DEVICE Span queries_seeing(const Job& job, int key) {
 
 YOKE_DEVICE uint64_t mask_key_of(const Job& job, int query, int head) {
   if (job.threshold == 0) return 0;
-  const auto* places = static_cast<const int32_t*>(job.dropout.places.data);
-  return job.dropout.row_key(load(places + lesser(query, job.queries - 1)), head);
+  return mask_key_at(job.dropout, lesser(query, job.queries - 1), head);
 }
 
 YOKE_DEVICE const QueryNote* note_of(const Job& job, int query, int head) {

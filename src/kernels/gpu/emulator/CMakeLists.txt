@@ -7,7 +7,7 @@ set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX)
 foreach(warp 32 64)
   # The emulator is its own memory checker, and the sanitizers cannot follow its changes of stack.
   set(emulator yoke_emulator${warp})
-  add_library(${emulator} STATIC machine.cpp memory.cpp processor.cpp)
+  add_library(${emulator} STATIC capture.cpp machine.cpp memory.cpp processor.cpp)
   target_include_directories(${emulator} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_include_directories(${emulator} SYSTEM PRIVATE ${YOKE_BOOST_HEADERS})
   target_compile_definitions(${emulator} PUBLIC YOKE_EMULATED_WARP=${warp})

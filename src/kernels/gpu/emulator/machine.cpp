@@ -38,6 +38,16 @@ void enqueue(Machine& machine, const Launch& shape, const char* name, std::funct
   machine.enqueue({shape, name, std::move(thread)});
 }
 
+class Machine::Replay final : public Graph {
+ public:
+  Replay(Machine& machine, CapturedWork work) : machine_(machine), work_(std::move(work)) {}
+  void launch() override { machine_.replay(work_); }
+
+ private:
+  Machine& machine_;
+  CapturedWork work_;
+};
+
 int64_t Machine::free_memory() const {
   const std::scoped_lock lock(mutex_);
   return card_.total_memory - memory_.allocated_bytes();
@@ -45,17 +55,19 @@ int64_t Machine::free_memory() const {
 
 std::byte* Machine::allocate(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
+  forbid_in_capture("allocate");
   return bytes <= card_.total_memory - memory_.allocated_bytes() ? memory_.allocate(bytes) : nullptr;
 }
 
 void Machine::free(std::byte* data) {
   const std::scoped_lock lock(mutex_);
-  drain();
+  drain_to_free("free");
   memory_.free(data);
 }
 
 std::byte* Machine::allocate_pinned(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
+  forbid_in_capture("allocate_pinned");
   Mapping mapping = map_pages(std::max<int64_t>(bytes, 1));
   std::byte* data = mapping.get();
   if (data != nullptr) pinned_.emplace(data, std::move(mapping));
@@ -64,7 +76,7 @@ std::byte* Machine::allocate_pinned(int64_t bytes) {
 
 void Machine::free_pinned(std::byte* data) {
   const std::scoped_lock lock(mutex_);
-  drain();
+  drain_to_free("free_pinned");
   pinned_.erase(data);
 }
 
@@ -82,14 +94,14 @@ void Machine::copy_in(Stream stream, void* data, const std::byte* pinned, int64_
   if (bytes == 0) return;
   const std::scoped_lock lock(mutex_);
   require_pinned("copy_in", pinned, bytes);
-  push(stream, [=, this] { memory_.copy_in(data, pinned, bytes); });
+  push_launch(stream, [=, this] { memory_.copy_in(data, pinned, bytes); });
 }
 
 void Machine::copy_out(Stream stream, std::byte* pinned, const void* data, int64_t bytes) {
   if (bytes == 0) return;
   const std::scoped_lock lock(mutex_);
   require_pinned("copy_out", pinned, bytes);
-  push(stream, [=, this] { memory_.copy_out(pinned, data, bytes); });
+  push_launch(stream, [=, this] { memory_.copy_out(pinned, data, bytes); });
 }
 
 void Machine::enqueue(Kernel kernel) {
@@ -97,7 +109,7 @@ void Machine::enqueue(Kernel kernel) {
   check_limits(kernel);
   const std::scoped_lock lock(mutex_);
   kernel_backwards_ = !kernel_backwards_;
-  push(Stream::compute, [this, queued = std::move(kernel), backwards = kernel_backwards_] {
+  push_launch(Stream::compute, [this, queued = std::move(kernel), backwards = kernel_backwards_] {
     run(queued, memory_, backwards);
   });
 }
@@ -128,6 +140,10 @@ Event Machine::make_event() {
 
 void Machine::record(Event event, Stream stream) {
   const std::scoped_lock lock(mutex_);
+  if (is_capturing(stream)) {
+    records_.at(event) = {.is_captured = true};
+    return capture_->record(event, stream);
+  }
   const Point point{stream, backlog(stream).end() + 1};
   records_.at(event) = {point, {}};
   push(stream, [=, this] {
@@ -138,11 +154,20 @@ void Machine::record(Event event, Stream stream) {
 
 void Machine::wait(Stream stream, Event event) {
   const std::scoped_lock lock(mutex_);
+  if (records_.at(event).is_captured) {
+    if (!capture_ || !capture_->has_recorded(event))
+      breach("wait: the event belongs to a capture that has ended");
+    return capture_->wait(stream, event);
+  }
+  if (is_capturing(stream))
+    breach("wait: a captured stream may not wait for an event from outside the capture");
   backlog(stream).waiting.push_back({[] {}, records_.at(event).point});
 }
 
 void Machine::synchronize(Event event) {
   const std::scoped_lock lock(mutex_);
+  forbid_in_capture("synchronize");
+  if (records_.at(event).is_captured) breach("synchronize: the event was last recorded in a capture");
   advance(records_.at(event).point);
   if (fault_) std::rethrow_exception(std::exchange(fault_, nullptr));
 }
@@ -158,8 +183,63 @@ double Machine::seconds_between(Event first, Event second) {
   return std::chrono::duration<double>(time_of(second) - time_of(first)).count();
 }
 
+void Machine::begin_capture() {
+  const std::scoped_lock lock(mutex_);
+  if (capture_) breach("begin_capture: a capture is under way");
+  capture_.emplace();
+}
+
+std::unique_ptr<Graph> Machine::end_capture() {
+  const std::scoped_lock lock(mutex_);
+  std::optional<Capture> capture = std::exchange(capture_, std::nullopt);
+  if (!capture) breach("end_capture: no capture is under way");
+  return std::make_unique<Replay>(*this, capture->finish());
+}
+
+std::optional<int64_t> Machine::launches() const {
+  const std::scoped_lock lock(mutex_);
+  return launches_;
+}
+
+// The work goes back to the streams that it came from, and so runs as late as any other.
+void Machine::replay(const CapturedWork& graph) {
+  const std::scoped_lock lock(mutex_);
+  if (capture_) breach("a graph may not be launched during a capture");
+  ++launches_;
+  std::map<Stream, int64_t> starts;
+  for (const auto& [stream, pieces] : graph) starts[stream] = backlog(stream).end();
+  for (const auto& [stream, pieces] : graph) {
+    for (const Work& work : pieces) {
+      backlog(stream).waiting.push_back(
+          {work.run, {work.needs.stream, starts.at(work.needs.stream) + work.needs.position}});
+    }
+  }
+}
+
+void Machine::breach(const std::string& message) {
+  if (capture_) capture_->spoil(message);
+  throw std::runtime_error(message);
+}
+
+void Machine::forbid_in_capture(const char* call) {
+  if (capture_ && capture_->is_on_this_thread())
+    breach(call + std::string(": not permitted during a capture"));
+}
+
+void Machine::drain_to_free(const char* call) {
+  if (capture_ && capture_->is_on_this_thread())
+    capture_->spoil(call + std::string(": not permitted during a capture"));
+  drain();
+}
+
 void Machine::push(Stream stream, std::function<void()> run) {
+  if (is_capturing(stream)) return capture_->add(stream, std::move(run));
   backlog(stream).waiting.push_back({std::move(run), {}});
+}
+
+void Machine::push_launch(Stream stream, std::function<void()> run) {
+  if (!is_capturing(stream)) ++launches_;
+  push(stream, std::move(run));
 }
 
 void Machine::require_pinned(const char* call, const std::byte* data, int64_t bytes) const {

@@ -8,8 +8,10 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <vector>
 
+#include "kernels/gpu/emulator/capture.h"
 #include "kernels/gpu/emulator/memory.h"
 #include "kernels/gpu/emulator/processor.h"
 #include "kernels/gpu/runtime.h"
@@ -51,19 +53,12 @@ class Machine final : public Runtime {
   void synchronize(Event event) override;
   double seconds_between(Event first, Event second) override;
 
+  void begin_capture() override;
+  std::unique_ptr<Graph> end_capture() override;
+  std::optional<int64_t> launches() const override;
+
  private:
-  // It is reached when `position` pieces of the stream's work are done.
-  struct Point {
-    Stream stream = Stream::compute;
-    int64_t position = 0;
-
-    bool operator==(const Point&) const = default;
-  };
-
-  struct Work {
-    std::function<void()> run;
-    Point needs;
-  };
+  class Replay;
 
   struct Backlog {
     Handle handle;
@@ -77,11 +72,18 @@ class Machine final : public Runtime {
   struct Record {
     Point point;
     std::chrono::steady_clock::time_point time;
+    bool is_captured = false;  // Then it means nothing outside its capture.
   };
 
   Backlog& backlog(Stream stream) { return backlogs_.at(static_cast<size_t>(stream)); }
   bool reached(Point point) { return backlog(point.stream).done >= point.position; }
+  bool is_capturing(Stream stream) const { return capture_ && capture_->holds(stream); }
   void push(Stream stream, std::function<void()> run);
+  void push_launch(Stream stream, std::function<void()> run);
+  void replay(const CapturedWork& graph);
+  [[noreturn]] void breach(const std::string& message);
+  void forbid_in_capture(const char* call);
+  void drain_to_free(const char* call);
   void require_pinned(const char* call, const std::byte* data, int64_t bytes) const;
   void advance(Point goal);
   void take_turns_with_transfers(int64_t position);
@@ -93,6 +95,8 @@ class Machine final : public Runtime {
   std::map<const std::byte*, Mapping> pinned_;
   std::deque<Backlog> backlogs_ = {{{this, Stream::compute}}, {{this, Stream::transfer}}};
   std::vector<Record> records_;
+  std::optional<Capture> capture_;
+  int64_t launches_ = 0;
   std::exception_ptr fault_;  // The first that no call has thrown yet.
   bool kernel_backwards_ = true;
   bool transfers_early_ = false;
