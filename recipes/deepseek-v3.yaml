@@ -1,7 +1,7 @@
 # DeepSeek-V3 from fresh weights, on 2048 H100: the stage before the context is lengthened.
 #   yoke plan recipes/deepseek-v3.yaml --devices 2048 --hardware h100
 #   srun -n 2048 yoke train recipes/deepseek-v3.yaml data.train=corpus/
-# The settings are those of its technical report. That run also used fp8 and a multi-token-prediction layer,
+# The settings are those of its technical report. That run also used block-scaled fp8 and multi-token prediction,
 # lowered the rate once more for its last 167B tokens, and froze the routers' biases for its last 500B.
 model:
   model_type: deepseek_v3
