@@ -76,6 +76,7 @@ train() {
     echo "Training on $1 in $2 failed:"$'\n' && fenced "$scratch/log"
     return 1
   fi
+  [[ $graph == off ]] || grep -q 'replayed as one graph' "$scratch/log" || { echo "No step was replayed."$'\n' && return 1; }
   sed -E 's/.*"loss":([^,]*),.*/\1/' "$run/metrics.jsonl" > "$run.losses"
 }
 

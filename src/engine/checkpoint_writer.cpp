@@ -2,15 +2,19 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <nlohmann/json.hpp>
 #include <tuple>
 
 #include "base/hash.h"
+#include "base/numbers.h"
 #include "base/thread_pool.h"
 #include "comm/pulse.h"
 #include "engine/checkpoint.h"
 #include "engine/checkpoint_format.h"
 #include "formats/safetensors.h"
+#include "kernels/moments.h"
+#include "optim/packed_moments.h"
 
 namespace yoke {
 namespace {
@@ -38,7 +42,8 @@ CheckpointWriter::CheckpointWriter(const Path& folder, const ParamStore& params,
     for (const ParamStore::Slice* slice : slices_) {
       Piece& piece =
           pieces_.emplace_back(Piece{&state, slice->spec, slice->box, params.stored(state, *slice)});
-      YOKE_CHECK(piece.values.dtype() == DType::f32);
+      YOKE_CHECK(piece.values.dtype() == (state == moments_state ? DType::i32 : DType::f32));
+      if (state == moments_state) piece.lead = slice->offset % moments::block;
       if (piece.values.device().info().on_host)
         piece.on_host = reinterpret_cast<const float*>(piece.values.view().data);
     }
@@ -65,7 +70,7 @@ bool CheckpointWriter::start_snapshot() {
 bool CheckpointWriter::copy_the_rest(CopyRoom& room, int threads) {
   const std::lock_guard lock(mutex_);
   const auto left_of = [](const Piece& piece) {
-    return piece.on_host != nullptr ? piece.box.size() - piece.unread : 0;
+    return piece.on_host != nullptr ? piece.values.size() - piece.unread : 0;
   };
   int64_t bytes = 0;
   for (const Piece& piece : pieces_) bytes += left_of(piece) * size_of(DType::f32);
@@ -98,17 +103,32 @@ void CheckpointWriter::await_copies() {
 }
 
 // The host's values go through the buffer, so that the lock is never held while the disk is waited for.
-const float* CheckpointWriter::read(Piece& piece, float* buffer, int64_t first, int64_t size) {
+const float* CheckpointWriter::read_words(Piece& piece, float* buffer, int64_t first, int64_t size,
+                                          int64_t again) {
   if (piece.in_snapshot != nullptr) return piece.in_snapshot + first;
   const std::lock_guard lock(mutex_);
   if (piece.on_host != nullptr) {
-    std::copy_n(piece.on_host, size, buffer);
-    piece.on_host += size;
-    piece.unread += size;
+    std::memcpy(buffer, piece.on_host + (first - piece.unread), size * sizeof(float));
+    const int64_t unread = first + size - again;
+    piece.on_host += unread - std::exchange(piece.unread, unread);
   } else {
     const Tensor part = piece.values.part(first, 1, size);
     part.device().download(buffer, part.view().data, part.bytes());
   }
+  return buffer;
+}
+
+// Moments are widened a run at a time: all at once, they would take twice their own memory again.
+const float* CheckpointWriter::read(Piece& piece, float* buffer, int64_t first, int64_t size) {
+  if (*piece.state != moments_state) return read_words(piece, buffer, first, size, 0);
+  const int64_t lead = (piece.lead + first) % moments::block;
+  const int64_t words = state_words(moments_state, round_up(lead + size, moments::block));
+  std::vector<int32_t> records(words);
+  const float* found =
+      read_words(piece, reinterpret_cast<float*>(records.data()),
+                 state_words(moments_state, piece.lead + first - lead), words, moments::record_words);
+  std::memmove(records.data(), found, words * sizeof(float));
+  std::memcpy(buffer, widen_moments(records).data() + lead, size * sizeof(float));
   return buffer;
 }
 

@@ -51,7 +51,8 @@ class CheckpointWriter {
     const std::string* state;
     const ParamSpec* spec;
     Box box;
-    Tensor values;
+    Tensor values;     // Words of four bytes: floats, or the records of 8-bit moments.
+    int64_t lead = 0;  // Moments in the first record that come before the box.
     const float* in_snapshot = nullptr;
     // Where the host can read the values: they or their copy, from number `unread` on.
     const float* on_host = nullptr;
@@ -59,6 +60,8 @@ class CheckpointWriter {
   };
 
   void await_copies();
+  // Later calls begin no earlier than the last `again` words of this one.
+  const float* read_words(Piece& piece, float* buffer, int64_t first, int64_t size, int64_t again);
   const float* read(Piece& piece, float* buffer, int64_t first, int64_t size);
   std::string write_pieces();
   void add_shards(Json& manifest, const std::vector<std::string>& reports) const;

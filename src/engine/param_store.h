@@ -86,7 +86,8 @@ class ParamStore {
   // weights_state takes in the frozen parameters, and quantizes those in NF4 as it reads them.
   void load(const std::string& state, const WeightSource& source, int threads);
   // One of state_names() for a slice: a flat f32 tensor, row by row, on the device or on its host().
-  // Of moments_state it is a widened copy, and of a state that the slice lacks, zeros that must stay so.
+  // Of moments_state it is the i32 records of the blocks that the slice touches, and of a state that the
+  // slice lacks, zeros that must stay so.
   Tensor stored(const std::string& state, const Slice& slice) const;
 
   // Its summed gradient, likewise, until the update ends. Not for a buffer.

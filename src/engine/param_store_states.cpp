@@ -18,18 +18,6 @@ namespace {
 constexpr int64_t elements_in_task = transfer_elements / 4;
 static_assert(elements_in_task % moments::block == 0);
 
-// A copy of any run of elements of the records, in the widened form of optim/packed_moments.h, on the host.
-Tensor widened_moments(const Tensor& records, int64_t first, int64_t size) {
-  Tensor wide = Tensor::empty(records.device().host(), 1, size, DType::f32);
-  for (int64_t done = 0; done < size; done += elements_in_task) {
-    const int64_t count = std::min(elements_in_task, size - done);
-    const int64_t lead = (first + done) % moments::block;
-    const Tensor part = state_part(records, first + done - lead, round_up(lead + count, moments::block));
-    wide.part(done, 1, count).upload(widen_moments(part.download<int32_t>()).data() + lead);
-  }
-  return wide;
-}
-
 }  // namespace
 
 Tensor ParamStore::held(const std::string& state, const Slice& slice) const {
@@ -48,7 +36,9 @@ Tensor ParamStore::held(const std::string& state, const Slice& slice) const {
 Tensor ParamStore::stored(const std::string& state, const Slice& slice) const {
   if (state == moments_state) {
     YOKE_CHECK(state == state_names_.back());
-    return widened_moments(holdings_[slice.holding].states.back(), slice.offset, slice.box.size());
+    const int64_t lead = slice.offset % moments::block;
+    return state_part(holdings_[slice.holding].states.back(), slice.offset - lead,
+                      round_up(lead + slice.box.size(), moments::block));
   }
   if (Tensor values = held(state, slice)) return values;
   if (zeros_.size() < slice.box.size()) {

@@ -101,7 +101,8 @@ Replayer::Way Replayer::wish_for(const Key& key, std::string_view hindrance) {
   if (captured_ && captured_->key == key) return Way::replay;
   if (repeats_ >= repeats_wanted_) return Way::capture;
   if (last && (last->microbatches != key.microbatches || last->rows != key.rows))
-    say_once("a step runs eagerly when its rows differ from the last one's in number, length or weight");
+    say_once(
+        "a step runs eagerly when its rows differ from the last one's in number, length, weight or kind");
   if (last && last->weight_decay != key.weight_decay)
     say_once("a step runs eagerly while a coupled weight decay changes");
   return Way::eager;

@@ -183,6 +183,28 @@ TEST(AdamW8Bit, EveryLayoutResumesAnotherAndGivesTheBitsOfOneProcess) {
   }
 }
 
+TEST(AdamW8Bit, ASaveWidensALongSliceRunByRunAndKeepsItFromLaterUpdates) {
+  const TempDir dir;
+  Rig rig(dir.write("wide.json", R"({"model_type": "llama", "vocab_size": 61, "hidden_size": 20,
+      "num_attention_heads": 2, "intermediate_size": 26301, "num_hidden_layers": 1})"),
+          {.optimizer = eight_bit});
+  ParamStore& params = rig.executor.params();
+  ASSERT_TRUE(std::ranges::any_of(
+      params.slices(), [](const ParamStore::Slice& slice) { return slice.box.size() > transfer_elements; }));
+  update_by_marks(rig, 1, 1);
+  const auto before = rig.state(moments_state);
+
+  Saver saver(Job::alone());
+  saver.save(dir / "saved", params, {1, "{}", rig.source.side_files(nullptr)}, [] {});
+  saver.return_state();
+  update_by_marks(rig, 2, 2);
+  saver.finish();
+  EXPECT_EQ(rig.device->host().pool().peak_bytes(), 0);
+
+  params.load(moments_state, *Checkpoint(dir / "saved").state(moments_state, params.model()), 1);
+  EXPECT_TRUE(rig.state(moments_state) == before);
+}
+
 TEST(AdamW8Bit, TrainingFollowsAdamWOnExpertRanksAndOnAnOffloadingCard) {
   Trial trial{.model = golden("deepseek_v3"), .rows = random_rows(2, 8), .steps = 3};
   const Outcome wide = run(trial);

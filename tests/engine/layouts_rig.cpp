@@ -36,7 +36,7 @@ class Assembly {
   void add(ParamStore& params) {
     for (const std::string& state : params.state_names()) {
       for (const ParamStore::Slice& slice : params.slices()) {
-        add(parameters_[{state, slice.spec->name}], slice, params.stored(state, slice).download<float>());
+        add(parameters_[{state, slice.spec->name}], slice, stored_values(params, state, slice));
       }
     }
   }

@@ -5,6 +5,8 @@
 
 #include "base/numbers.h"
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/moments.h"
+#include "optim/packed_moments.h"
 
 namespace yoke {
 
@@ -121,9 +123,18 @@ void Rig::zero_gradients() {
 Values Rig::state(const std::string& name) {
   Values values;
   for (const ParamStore::Slice& slice : executor.params().slices()) {
-    values[slice.spec->name] = executor.params().stored(name, slice).download<float>();
+    values[slice.spec->name] = stored_values(executor.params(), name, slice);
   }
   return values;
+}
+
+std::vector<float> stored_values(const ParamStore& params, const std::string& state,
+                                 const ParamStore::Slice& slice) {
+  const Tensor words = params.stored(state, slice);
+  if (state != moments_state) return words.download<float>();
+  const std::vector<float> wide = widen_moments(words.download<int32_t>());
+  const auto first = wide.begin() + slice.offset % moments::block;
+  return {first, first + slice.box.size()};
 }
 
 }  // namespace yoke

@@ -54,4 +54,8 @@ struct Rig {
   std::optional<Values> gradients_;
 };
 
+// One state of a slice, as a checkpoint has it.
+std::vector<float> stored_values(const ParamStore& params, const std::string& state,
+                                 const ParamStore::Slice& slice);
+
 }  // namespace yoke

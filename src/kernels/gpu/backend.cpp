@@ -44,6 +44,8 @@ DType Backend::fp8_type(DType wanted) const {
 }
 
 bool Backend::multiplies_fp8(const Matmul& product) const {
+  // An MI200 has no fp8, and its library may abort at the mere mention of those types.
+  if (runtime_->card().architecture.starts_with("gfx90")) return false;
   return allows_fp8_ && product.out.size() > 0 &&
          std::ranges::any_of(matmul_paths, [&](const auto& path) { return path->takes(product); });
 }
