@@ -89,6 +89,7 @@ bench: all peers
 	"$(VENV)/bin/python" bench/scaling.py
 	"$(VENV)/bin/python" bench/row_length.py
 	"$(VENV)/bin/python" bench/balance.py
+	"$(VENV)/bin/python" bench/precision.py --muon
 	"$(VENV)/bin/python" bench/tokenizing.py
 	"$(VENV)/bin/python" bench/ranks.py
 	"$(VENV)/bin/python" bench/fine_tuning.py

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from measure import BENCH, common_options, print_table, run, run_script, verdict
+from measure import BENCH, SHAKESPEARE, common_options, print_table, run, run_script, verdict
 
 RECIPES = BENCH.parent / "recipes"
 MOST_LOAD = 2.0
@@ -27,7 +27,7 @@ def train(options: argparse.Namespace, config: dict[str, Any]) -> tuple[dict[str
     with tempfile.TemporaryDirectory() as name:
         model, out = Path(name, "config.json"), Path(name, "run")
         model.write_text(json.dumps(config))
-        text = [f"data.train={options.text}"] if options.text else []
+        text = [f"data.train={options.text}"]
         settings = [f"model={model}", f"out={out}", f"threads={options.threads}", "device=cpu", *text]
         run([options.yoke, "train", RECIPES / "shakespeare.yaml", *settings])
         lines = (out / "metrics.jsonl").read_text().splitlines()
@@ -36,7 +36,7 @@ def train(options: argparse.Namespace, config: dict[str, Any]) -> tuple[dict[str
 
 def main() -> None:
     parser = common_options(__doc__)
-    parser.add_argument("--text", type=Path, help="default: that of recipes/shakespeare.yaml")
+    parser.add_argument("--text", type=Path, default=SHAKESPEARE, help="the text to train on")
     options = parser.parse_args()
     config = json.loads((RECIPES / "experts.json").read_text())
     runs = {"Experts": train(options, config), "Dense": train(options, dense_twin(config))}

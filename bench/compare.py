@@ -169,7 +169,7 @@ def main() -> None:
 
     versions = next(iter(comparisons[0].peers.values()))["versions"]
     print(f"Device: {machine['device']}. Threads on each side: {options.threads}.")
-    print(f"{run([options.yoke, '--version']).stdout.strip()} beside {versions}.")
+    print(f"{run([options.yoke, '--version']).stdout.splitlines()[0]} beside {versions}.")
     print("" if machine["fast_bf16"] else "This device has no bf16 instructions.\n")
     results = [report_speed(comparisons), report_memory(comparisons)]
     report_peers(comparisons)

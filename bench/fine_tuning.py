@@ -6,13 +6,22 @@ held to the best speed and to the least memory among the peer's variants.
 
 import argparse
 import json
-import os
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from measure import BENCH, common_options, mebibytes, print_table, run, run_script, tcmalloc, verdict
+from measure import (
+    BENCH,
+    TEST_DATA,
+    common_options,
+    mebibytes,
+    print_table,
+    run,
+    run_script,
+    tcmalloc,
+    verdict,
+)
 
 SPEEDUP = 2.0
 SHARE_OF_MEMORY = 0.6
@@ -53,10 +62,9 @@ def peer(options: argparse.Namespace, variant: str) -> dict[str, Any]:
 
 
 def main() -> None:
-    shared = Path(os.environ.get("YOKE_TEST_DATA", BENCH.parents[1] / "shared" / "data"))
     parser = common_options(__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--data", type=Path, default=shared / "chat" / "alpaca_en_demo.json")
+    parser.add_argument("--data", type=Path, default=TEST_DATA / "chat" / "alpaca_en_demo.json")
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
     parser.add_argument("--seq-len", type=int, default=1024)
     parser.add_argument("--rows", type=int, default=1, help="in a step, one at a time")

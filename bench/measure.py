@@ -17,6 +17,8 @@ from pathlib import Path
 from typing import Any
 
 BENCH = Path(__file__).resolve().parent
+TEST_DATA = Path(os.environ.get("YOKE_TEST_DATA", BENCH.parents[1] / "shared" / "data"))
+SHAKESPEARE = TEST_DATA / "text" / "tinyshakespeare.txt"
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import BENCH, common_options, print_table, run, run_script, verdict
+from measure import BENCH, SHAKESPEARE, common_options, print_table, run, run_script, verdict
 
 RECIPE = BENCH.parent / "recipes" / "shakespeare.yaml"
 EXCESS = 0.01
@@ -27,7 +27,7 @@ VARIANTS = {
 def validation_loss(options: argparse.Namespace, settings: list[str]) -> float:
     common = [f"device={options.device}", f"threads={options.threads}", "precision=bf16"]
     common += [f"steps={options.steps}", f"eval.every={options.steps}", f"seed={options.seed}"]
-    common += [f"data.train={options.text}"] if options.text else []
+    common += [f"data.train={options.text}"]
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder) / "run"
         run([options.yoke, "train", RECIPE, f"out={out}", *common, *settings])
@@ -83,7 +83,7 @@ def main() -> None:
     parser = common_options(__doc__, ("cpu", "cuda", "hip", "emulated"))
     parser.add_argument("--variants", nargs="*", choices=list(VARIANTS), default=list(VARIANTS))
     parser.add_argument("--muon", action="store_true", help="find its steps to AdamW's best loss")
-    parser.add_argument("--text", type=Path, help="the text to train on, if not the recipe's")
+    parser.add_argument("--text", type=Path, default=SHAKESPEARE, help="the text to train on")
     parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--seed", type=int, default=1234)
     options = parser.parse_args()

@@ -2,7 +2,7 @@
 # Installs what `make` builds in each way, into clean places outside the checkout, and uses it there.
 set -euo pipefail
 repository=$(cd "$(dirname "$0")/.." && pwd)
-make --no-print-directory -C "$repository" all > /dev/null
+make --no-print-directory -C "$repository" all dist > /dev/null
 "$repository/scripts/install_packages.sh" deb python
 
 scratch=$(mktemp -d)
@@ -99,6 +99,9 @@ wheel/bin/pip wheel --quiet --disable-pip-version-check --no-deps "$repository"
 wheel/bin/pip install --quiet --disable-pip-version-check --no-index yoke-*.whl
 expect "libsentencepiece[^ ]* => $scratch/wheel/" ldd wheel/bin/yoke
 check_program wheel
+
+mkdir tarball && tar -xf "$repository/build/yoke.tar.gz" -C tarball
+check_program tarball/yoke
 
 if nm --dynamic --defined-only --demangle installed/lib/libyoke.so | grep -v -e ' yoke::v1::' -e ' YOKE_1$'; then
   echo "libyoke exports those, which are not in its header." >&2 && exit 1

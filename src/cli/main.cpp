@@ -67,7 +67,9 @@ int dispatch(int argc, char** argv) {
   if (argc > 1 && trains(argv[1])) catch_stop_signals();
   CLI::App app("yoke pretrains and fine-tunes language models.", "yoke");
   app.set_version_flag("--version", version, "Show the version, and the devices and modules that are built");
-  app.footer("Example:\n  yoke train recipes/shakespeare.yaml\n\n`yoke COMMAND --help` describes a command.");
+  app.footer(
+      "Example:\n  yoke train model=openai-community/gpt2 data.train=my.txt out=runs/mine\n\n`yoke COMMAND "
+      "--help` describes a command.");
   app.require_subcommand(0, 1);
   const std::vector<Command> commands = {
       train_command(),  eval_command(),    generate_command(), tokenize_command(),  prepare_command(),

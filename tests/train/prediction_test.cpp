@@ -123,6 +123,14 @@ TEST_F(Predictions, MuonCostsItsProductsWhichShardRanksDivide) {
   EXPECT_NEAR(with_muon({.data = 4}), alone / 4, alone / 100);
 }
 
+TEST_F(Predictions, EightBitMomentsTakeJustOverTwoBytesAParameter) {
+  PlannedStep step = step_in({});
+  step.options.optimizer = {.name = OptimizerKind::adamw8bit};
+  const auto parameters = static_cast<double>(make_model(config)->parameter_count());
+  // Beside the four of the master weights.
+  EXPECT_NEAR(static_cast<double>(predictor->predict(step).memory.optimizer) / parameters, 4 + 2.03, 0.01);
+}
+
 TEST_F(Predictions, StateTakesEighteenBytesAParameterUntilItIsShardedOrOffloaded) {
   const int64_t parameters = make_model(config)->parameter_count();
   const MemoryPrediction alone = predictor->predict(step_in({})).memory;
