@@ -140,7 +140,8 @@ void update_by_marks(Rig& rig, int first, int last) {
         gradient[i] = std::ldexp(gradient[i], -static_cast<int>((slice.box.col + i % slice.box.cols) % 13));
       params.gradient(slice).upload(gradient.data());
     }
-    update_spans(params, *make_optimizer(eight_bit), {.squared_norm = norm.view(), .lr = 0.01F}, 0.01F, step);
+    update_spans(params, *make_optimizer(eight_bit), {.squared_norm = norm.view(), .lr = 0.01F}, {0.01F},
+                 step);
     rig.device->synchronize();
   }
 }
