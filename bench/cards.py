@@ -90,9 +90,8 @@ def compare(options: argparse.Namespace) -> bool:
             for name, flags in shape.peer_variants([mode]).items():
                 peers[shape][name] = run_peer(options, shape, flags, deadline)
 
-    print(
-        f"{run([options.yoke, '--version']).stdout.splitlines()[0]} on {ours[shapes[0]]['device']}, in bf16.\n"
-    )
+    version = run([options.yoke, "--version"]).stdout.splitlines()[0]
+    print(f"{version} on {ours[shapes[0]]['device']}, in bf16.\n")
     results = [report(shape, ours[shape], peers[shape]) for shape in shapes]
     for shape in shapes:
         if all(isinstance(outcome, str) for outcome in peers[shape].values()):

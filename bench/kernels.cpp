@@ -109,7 +109,7 @@ void attention(Rig& rig, const Model& m, bool backward) {
                               x.slice_cols(m.width + m.kv_width(), m.kv_width()),
                               rig.random(m.tokens(), m.width)};
   };
-  const auto [q, k, v, out] = split(rig.random(m.tokens(), m.width + 2 * m.kv_width()));
+  const auto [q, k, v, out, no_largest] = split(rig.random(m.tokens(), m.width + 2 * m.kv_width()));
   const AttentionGradients grads = split(rig.random(m.tokens(), m.width + 2 * m.kv_width()));
   const Attention a{
       q, k,        v,    rig.starts(m), m.heads, m.kv_heads, m.width / m.heads,
