@@ -76,8 +76,10 @@ TEST_P(Gpu, AStepWaitsOnceAndNeedsWhatItsRehearsalCounted) {
   const int64_t before = device.host_waits();
   card.executor.train(input_of(random_rows(5, 12), 2));
   EXPECT_EQ(device.host_waits() - before, 1);
-  EXPECT_EQ(rehearse(card.source.config(), *card.device, options, {.rows = 2}).peak_bytes,
-            device.pool().peak_bytes());
+  EXPECT_EQ(
+      rehearse(card.source.config(), *card.device, options, {.rows = 2, .microbatches = 3, .rows_short = 1})
+          .peak_bytes,
+      device.pool().peak_bytes());
 }
 
 TEST_P(Gpu, ASnapshotHoldsItsOwnStepThoughTheNextOneRunsFirst) {
