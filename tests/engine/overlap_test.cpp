@@ -1,4 +1,6 @@
 // Tensor ranks' collectives beside their matrix products.
+#include <gmock/gmock.h>
+
 #include "engine/layouts_rig.h"
 #include "engine/rehearsal.h"
 #include "kernels/cpu/cpu_device.h"
