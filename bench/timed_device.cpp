@@ -92,6 +92,8 @@ class TimedKernels final : public Timed<Kernels> {
   int64_t attention_workspace(const Attention& a, bool backward) const override {
     return real_.attention_workspace(a, backward);
   }
+  DType fp8_type(DType wanted) const override { return real_.fp8_type(wanted); }
+  bool multiplies_fp8(const Matmul& p) const override { return real_.multiplies_fp8(p); }
   bool attention_notes_largest(const Attention& a, bool backward) const override {
     return real_.attention_notes_largest(a, backward);
   }

@@ -267,14 +267,14 @@ class Kernels {
   virtual void sgd(const Update& update, View velocity, float momentum) = 0;
 
   // The device's own form of e4m3 or e5m2.
-  virtual DType fp8_type(DType wanted) const { return wanted; }
+  virtual DType fp8_type(DType wanted) const = 0;
   // Raises `largest` for an x whose own kernel did not.
   virtual void find_largest(View largest, View x) = 0;
   virtual void to_fp8(const Fp8Cast& cast) = 0;
   // out = codes * scale, which is exact.  out: bf16.
   virtual void from_fp8(View out, View codes, View scale) = 0;
   // Whether `matmul` takes this product of fp8 matrices. It reads shapes only.
-  virtual bool multiplies_fp8(const Matmul& /*product*/) const { return false; }
+  virtual bool multiplies_fp8(const Matmul& product) const = 0;
 };
 
 }  // namespace yoke

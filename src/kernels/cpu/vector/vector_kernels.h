@@ -40,7 +40,6 @@ class VectorKernels final : public Kernels {
   void dequantize(View out, View records) override;
 
   // fp8.cpp
-  // As in Kernels, whose own would be compiled here with wide instructions, for the linker to share.
   DType fp8_type(DType wanted) const override { return wanted; }
   bool multiplies_fp8(const Matmul& /*product*/) const override { return false; }
   void find_largest(View largest, View x) override;
