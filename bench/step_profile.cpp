@@ -25,7 +25,8 @@ struct Total {
 // Bytes read and written a second by an update in place, of far more than any cache holds. A copy would come
 // out lower, as its output is fetched before it is written.
 double measure_bandwidth(Device& cpu) {
-  const Tensor state = Tensor::empty(cpu, 3, int64_t{64} << 20, DType::f32);
+  // Rows that are a power of two apart would share cache sets and memory banks.
+  const Tensor state = Tensor::empty(cpu, 3, 60'000'528, DType::f32);
   cpu.kernels().zero(state.view());
   const auto row = [&](int64_t i) { return state.view().slice_rows(i, 1); };
   double norm = 0;
